@@ -35,7 +35,7 @@ lint: build .venv/dev
 
 # Commands under 200 kills at random moments. `make test` has a short form of it.
 kills: build .venv/dev peers
-	KILLS=200 $(BIN)/pytest -q -s tests/writes -k no_kill_makes
+	KILLS=200 $(BIN)/pytest -q -s tests/e2e/writes -k no_kill_makes
 
 # 1,000 faults at random, under a checker outside the gateway. `make test` has a short form of it.
 chaos: build peers

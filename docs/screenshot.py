@@ -7,9 +7,9 @@ from pathlib import Path
 from playwright.async_api import async_playwright
 
 from umhpy._api import worker as api
-from umhpy._demo.line import simulated_line
-from umhpy._demo.permits import simulated_permits
 from umhpy._gateway.boot import gateway
+from umhpy._simulators.line import simulated_line
+from umhpy._simulators.permits import simulated_permits
 
 PORT = 8089
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from umhpy._conformance.suite import assert_driver_conforms
-from umhpy._runtime.jobs import Fault
+from umhpy._runtime.actions import Fault
 from umhpy._runtime.supervisor import Supervisor
 from umhpy._runtime.verdict import Action, name_of
 from umhpy._runtime.worker import Worker

@@ -10,8 +10,8 @@ from random import Random
 from chaos import damage
 from chaos.fuzz import Target
 from umhpy import _core
+from umhpy._outputs.message_renderer import DamagedRow, Feed
 from umhpy._store.cursors import Cursors
-from umhpy._store.feed import DamagedRow, Feed
 from umhpy._store.layout import Column, Layout
 from umhpy._store.store import Store
 

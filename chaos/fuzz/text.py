@@ -11,15 +11,15 @@ import openpyxl
 
 from chaos.fuzz import Target
 from umhpy._config import document
-from umhpy._config.editing.hiding import PLACEHOLDER, Hider
+from umhpy._config.editing.redaction import PLACEHOLDER, Hider
 from umhpy._config.environment import Environment
 from umhpy._config.files import Files, decode
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig
 from umhpy._config.specs import BridgeSpec, Config
-from umhpy._gateway.write import target
-from umhpy._gateway.write.request import Origin, Refused, Request
 from umhpy._plugin.registry import Registry
+from umhpy._writes import writable_tag
+from umhpy._writes.request import Origin, Refused, Request
 from umhpy.plugins.modbus import address as modbus
 from umhpy.plugins.opcua import address as opcua
 from umhpy.plugins.s7.umhpy_s7 import address as s7
@@ -167,7 +167,7 @@ def _write_payload(data: bytes) -> None:
         for value in (step.value for step in request.steps if step.value is not None):
             for name in _press().tags:
                 with suppress(Refused):
-                    raw = target.Target(_press(), name).raw(value)
+                    raw = writable_tag.Target(_press(), name).raw(value)
                     assert name != "whole" or (type(raw) is int and 0 <= raw <= 2500)
                     assert name != "text" or len(str(raw).encode()) <= 8
 

@@ -10,7 +10,7 @@ from umhpy._api.routing import Call, Route
 from umhpy._config.editing.editor import MAX_BYTES, CannotEdit, Change, Editor
 from umhpy._config.editing.versions import Version
 from umhpy._config.problems import MAX_LISTED, BadConfig
-from umhpy._runtime.text import clean
+from umhpy._util.text import clean
 
 log = logging.getLogger("umhpy")
 

@@ -8,10 +8,10 @@ from itertools import islice
 from umhpy._api.http import Response
 from umhpy._api.routing import Call, Route
 from umhpy._gateway.hub import Hub
-from umhpy._gateway.portrait import meter_of
-from umhpy._runtime.memory import resident
-from umhpy._runtime.report import wall_ms
-from umhpy._store.outlook import outlook
+from umhpy._runtime.details import meter_of
+from umhpy._store.usage import outlook
+from umhpy._util.clock import wall_ms
+from umhpy._util.memory import resident
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 _RUN = 500

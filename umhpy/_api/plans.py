@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from umhpy._api.http import Refused, Response, as_json
 from umhpy._api.routing import Call, Route
 from umhpy._gateway.hub import Hub
-from umhpy._runtime.report import wall_ms
-from umhpy._runtime.text import clean
 from umhpy._runtime.worker import Child
+from umhpy._util.clock import wall_ms
+from umhpy._util.text import clean
 
 if TYPE_CHECKING:
-    from umhpy._plans.post import Post
+    from umhpy._plans.agent_service import Post
 
 #: In `data_dir`.
 _RECORD_FILE = "plan.json"
@@ -24,8 +24,8 @@ _posts: "dict[Hub, Post]" = {}
 
 def _post(hub: Hub) -> "Post | None":
     if hub not in _posts and (hub.config.plans.allow or (hub.data_dir / _RECORD_FILE).exists()):
-        from umhpy._plans.inside import site_in
-        from umhpy._plans.post import Post
+        from umhpy._plans.agent_service import Post
+        from umhpy._plans.in_process_gateway import site_in
 
         _posts[hub] = Post(site_in(hub, _RECORD_FILE))
     return _posts.get(hub)

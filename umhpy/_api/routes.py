@@ -11,7 +11,7 @@ import yaml
 from umhpy._api import editing, metrics, plans, store, tags, workers, writing
 from umhpy._api.http import Refused, Response, as_json
 from umhpy._api.routing import Call, Route
-from umhpy._runtime.report import wall_ms
+from umhpy._util.clock import wall_ms
 
 _HERE = Path(__file__).parent
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
@@ -64,7 +64,7 @@ async def _openapi(call: Call) -> Response:
 async def _console(call: Call) -> Response:
     name = call.parts.get("file", "index.html")
     found = re.fullmatch(rf"[\w-]{{1,100}}\.({'|'.join(_TYPES)})", name, re.ASCII)
-    if not (found and (path := _HERE / "console" / name).is_file()):
+    if not (found and (path := _HERE.with_name("_console") / name).is_file()):
         raise Refused(404, "there is no such file")
     return Response(path.read_bytes(), content_type=f"{_TYPES[found[1]]}; charset=utf-8")
 

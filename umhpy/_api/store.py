@@ -11,9 +11,9 @@ from datetime import UTC, datetime, timedelta
 from umhpy._api.http import Quota, Refused, Response, as_json
 from umhpy._api.routing import Call, Route
 from umhpy._config.tag_list.export import as_cell
-from umhpy._runtime.report import wall_ms
 from umhpy._store.history import Point, TagHistory, Unreadable
-from umhpy._store.outlook import outlook
+from umhpy._store.usage import outlook
+from umhpy._util.clock import wall_ms
 
 MAX_POINTS = 5000
 _HOUR_MS = 3_600_000

@@ -12,13 +12,13 @@ from umhpy._api.http import STREAMS, Refused, Response, in_pieces
 from umhpy._api.routing import Call, Route
 from umhpy._config.specs import BridgeSpec
 from umhpy._core import Table
-from umhpy._gateway.catalog import LiveTags, unchecked_ms
-from umhpy._gateway.write.request import Refused as Rejected
-from umhpy._gateway.write.target import Target
+from umhpy._outputs.message_renderer import DamagedRow, Feed
 from umhpy._plugin.encoding import typed
-from umhpy._runtime.report import wall_ms
-from umhpy._store.feed import DamagedRow, Feed
 from umhpy._store.store import Store
+from umhpy._tags.table import LiveTags, unchecked_ms
+from umhpy._util.clock import wall_ms
+from umhpy._writes.request import Refused as Rejected
+from umhpy._writes.writable_tag import Target
 
 # Tags are searched in runs of this many, between which the event loop gets a turn.
 _RUN = 1000

@@ -12,14 +12,15 @@ from umhpy._api import plans
 from umhpy._api.http import Server
 from umhpy._api.routes import ROUTES
 from umhpy._api.routing import Router
-from umhpy._config.files import Stamp, stamp, write_atomically
+from umhpy._config.api_locator import CERTIFICATE_FILE, TOKEN_FILE, URL_FILE
+from umhpy._config.files import Stamp, stamp
 from umhpy._config.models import ApiSettings, ApiTls, split_listen
-from umhpy._config.whereabouts import CERTIFICATE_FILE, TOKEN_FILE, URL_FILE
 from umhpy._gateway.hub import Hub
-from umhpy._plugin.errors import in_words
 from umhpy._runtime.comparison import Row, either
 from umhpy._runtime.verdict import Degraded, Running, Starting, Verdict
 from umhpy._runtime.worker import Child, Snapshot, Worker
+from umhpy._util.atomic_file import write_atomically
+from umhpy._util.errors import in_words
 
 _ANY_HOST = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)

@@ -7,9 +7,9 @@ from dataclasses import asdict
 
 from umhpy._api.http import STREAMS, Refused, Response, as_json, in_pieces
 from umhpy._api.routing import Call, Route
-from umhpy._gateway import portrait
+from umhpy._runtime import details
 from umhpy._runtime.engine import Engine
-from umhpy._runtime.report import wall_ms
+from umhpy._util.clock import wall_ms
 
 # A line vouches this long for all reports but the few that it lists. Most have 4 s or more left.
 _VALID_FOR = 3.5
@@ -27,7 +27,7 @@ async def _worker(call: Call) -> Response:
     path = call.parts["path"]
     if not (node := call.hub.engine.nodes.get(path)):
         raise Refused(404, "there is no such worker")
-    report, meter = node.report(), portrait.meter_of(node)
+    report, meter = node.report(), details.meter_of(node)
     about = {
         "now_ms": wall_ms(),
         "worker": asdict(report),
@@ -35,7 +35,7 @@ async def _worker(call: Call) -> Response:
         "meter": meter and asdict(meter),
         "logs": call.hub.logbook.lines(path if node.parent else None),
     }
-    return as_json(about | await portrait.of(node))
+    return as_json(about | await details.of(node))
 
 
 async def _changes(call: Call) -> Response:

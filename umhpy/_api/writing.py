@@ -7,10 +7,10 @@ import sqlite3
 
 from umhpy._api.http import Refused, Response, as_json
 from umhpy._api.routing import Call, Route
-from umhpy._gateway.write.request import Origin, Payload
-from umhpy._gateway.write.request import Refused as Rejected
-from umhpy._gateway.write.target import Target
 from umhpy._plugin.names import MAX_LENGTH
+from umhpy._writes.request import Origin, Payload
+from umhpy._writes.request import Refused as Rejected
+from umhpy._writes.writable_tag import Target
 
 _NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*", re.ASCII)
 _STATUS = {

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, SecretStr
 
-from umhpy._cli import visit
+from umhpy._cli import one_shot
 from umhpy._cli.check import loaded
 from umhpy._cli.errors import BadInput
 from umhpy._config.environment import Environment
@@ -20,9 +20,10 @@ from umhpy._config.specs import BridgeSpec
 from umhpy._config.tag_list import export
 from umhpy._config.validation import Validator
 from umhpy._plugin.driver import Driver, Findings
-from umhpy._plugin.errors import TagError, in_words
+from umhpy._plugin.errors import TagError
 from umhpy._plugin.registry import Registry
-from umhpy._runtime.text import clean, count, hide, mask, printable
+from umhpy._util.errors import in_words
+from umhpy._util.text import clean, count, hide, mask, printable
 
 _ModelT = TypeVar("_ModelT", bound=BaseModel)
 _USAGE = "umhpy browse URL [options]\n       umhpy browse CONFIG BRIDGE [options]"
@@ -57,7 +58,7 @@ def main(arguments: argparse.Namespace) -> int:
         spec, data_dir = _spec_of(url, protocol, driver, flags), flags.data_dir
     elif len(words) >= 2 and not any(word.startswith("-") for word in words[:2]):
         config = loaded(Path(words[0]), as_json="--json" in words)
-        spec, data_dir = visit.bridge_named(config, words[1]), config.data_dir
+        spec, data_dir = one_shot.bridge_named(config, words[1]), config.data_dir
         if spec.protocol not in drivers:
             raise BadInput(f"the {spec.protocol} driver cannot browse")
         _add_flags(parser, spec.driver.browse_model, "what to look for")
@@ -67,7 +68,9 @@ def main(arguments: argparse.Namespace) -> int:
         parser.error("give a URL, or a config file and a bridge")
     if flags.write and flags.write.exists():
         raise BadInput(f"{flags.write} exists already; choose another name, or remove it")
-    findings = visit.run(_browse(spec, data_dir, _from_flags(spec.driver.browse_model, flags, {})))
+    findings = one_shot.run(
+        _browse(spec, data_dir, _from_flags(spec.driver.browse_model, flags, {}))
+    )
     if flags.json:
         print(json.dumps(findings.data))
     else:
@@ -143,7 +146,7 @@ async def _browse(spec: BridgeSpec, data_dir: Path, options: BaseModel) -> Findi
             print(f"\r{bar} {printable(doing)[:36]}\x1b[K", end="", file=sys.stderr, flush=True)
 
     try:
-        async with visit.visiting(spec, data_dir) as device:
+        async with one_shot.visiting(spec, data_dir) as device:
             return await device.call(lambda driver: driver.browse(options, progress))
     except TagError as error:
         raise BadInput(clean(str(error))) from None

@@ -12,12 +12,12 @@ from umhpy._config.files import Files
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig
 from umhpy._config.specs import BridgeSpec, Config
-from umhpy._gateway.plan import planned
+from umhpy._devices.poll_plan import planned
+from umhpy._outputs.message_renderer import any_of
 from umhpy._plugin.driver import Driver
 from umhpy._plugin.registry import Registry
 from umhpy._plugin.tag import Tag, scaling
-from umhpy._runtime.text import clean, count, hide
-from umhpy._store.feed import any_of
+from umhpy._util.text import clean, count, hide
 
 # Devices take time to answer, so a line that is this full on paper is too full in practice.
 _TIGHT = 0.7

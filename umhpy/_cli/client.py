@@ -12,9 +12,9 @@ from urllib.parse import SplitResult, urlsplit
 
 from umhpy._cli import DEFAULT_CONFIG
 from umhpy._cli.errors import BadInput, Failure
-from umhpy._config import whereabouts
-from umhpy._plugin.errors import in_words
-from umhpy._runtime.text import clean
+from umhpy._config import api_locator
+from umhpy._util.errors import in_words
+from umhpy._util.text import clean
 
 _DEFAULT_URL = "http://127.0.0.1:8080"
 
@@ -50,7 +50,7 @@ class Client:
     ) -> Iterator[http.client.HTTPResponse]:
         """GETs, or POSTs a body. What goes wrong while the response is read is a Failure too."""
         # Looked up each time: under `--watch` the gateway may come back on another port.
-        found = whereabouts.find(self._config) if self._config else whereabouts.Whereabouts()
+        found = api_locator.find(self._config) if self._config else api_locator.Whereabouts()
         url = self._url or found.url or _DEFAULT_URL
         if self._config and not (self._url or found.url):
             unless = "or its log says why its API does not listen"

@@ -22,14 +22,14 @@ from umhpy._api import worker as api
 from umhpy._cli import logs
 from umhpy._cli.errors import BadInput, Failure
 from umhpy._cli.run import until_signalled
+from umhpy._cli.status_view import fitted
 from umhpy._cli.terminal import as_of, paint, shown, table, tree
-from umhpy._demo.fitting import fitted
-from umhpy._demo.line import MACHINES, URLS, simulated_line, simulated_machines
-from umhpy._demo.permits import WITHHELD, simulated_permits
 from umhpy._gateway.boot import gateway
 from umhpy._gateway.hub import Hub
-from umhpy._plugin.errors import in_words
-from umhpy._runtime.report import wall_ms
+from umhpy._simulators.line import MACHINES, URLS, simulated_line, simulated_machines
+from umhpy._simulators.permits import WITHHELD, simulated_permits
+from umhpy._util.clock import wall_ms
+from umhpy._util.errors import in_words
 
 # A screen of its own, without cursor or line wrap; and back.
 _ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from umhpy._cli import DEFAULT_CONFIG
 from umhpy._cli.errors import BadInput
-from umhpy._plugin.errors import in_words
+from umhpy._util.errors import in_words
 
 _STARTER = """\
 version: 1

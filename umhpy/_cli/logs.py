@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import datetime
 
-from umhpy._runtime.text import mask, printable
+from umhpy._util.text import mask, printable
 
 
 class Formatter(logging.Formatter):

@@ -23,11 +23,11 @@ from umhpy._plans.file.reader import Plan
 from umhpy._plans.file.variables import NAME
 from umhpy._plans.launch import CannotLaunch, launched
 from umhpy._plans.report import Report, junit, report_of
-from umhpy._plugin.errors import in_words
 from umhpy._plugin.registry import Registry
 from umhpy._plugin.step import Step
 from umhpy._runtime.supervisor import Supervisor
-from umhpy._runtime.text import hide, mask, printable
+from umhpy._util.errors import in_words
+from umhpy._util.text import hide, mask, printable
 
 _ON_INTERRUPT = (
     "What is under way finishes, and then the last stage runs. Ctrl-C again cuts it short.",

@@ -12,7 +12,7 @@ from umhpy._cli.terminal import paint
 from umhpy._plans.controller import Run
 from umhpy._plans.messages import OPEN, Result
 from umhpy._plans.report import Report
-from umhpy._runtime.text import clean, count
+from umhpy._util.text import clean, count
 
 # With a sign as well as a colour. Of an agent's components, the state listed first is shown.
 _STATES = {

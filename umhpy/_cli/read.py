@@ -7,30 +7,30 @@ from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
-from umhpy._cli import visit
+from umhpy._cli import one_shot
 from umhpy._cli.check import loaded
 from umhpy._cli.errors import BadInput
 from umhpy._cli.terminal import paint, records, shown
 from umhpy._config.specs import BridgeSpec
 from umhpy._core import Table
-from umhpy._gateway.catalog import compile_table
-from umhpy._gateway.discovery import Discovery, discovered
-from umhpy._gateway.link import Device
-from umhpy._gateway.plan import Call, Plan, planned
-from umhpy._gateway.poller import poll
+from umhpy._devices.link import Device
+from umhpy._devices.poll_plan import Call, Plan, planned
+from umhpy._devices.poller import poll
 from umhpy._plugin.driver import Driver, Results
 from umhpy._plugin.errors import TagError
-from umhpy._runtime.text import clean, count
+from umhpy._tags.discovery import Discovery, discovered
+from umhpy._tags.table import compile_table
+from umhpy._util.text import clean, count
 
 Entry = dict[str, Any]
 
 
 def main(arguments: argparse.Namespace) -> int:
     config = loaded(arguments.config, as_json=arguments.json)
-    spec = visit.bridge_named(config, arguments.bridge)
+    spec = one_shot.bridge_named(config, arguments.bridge)
     if arguments.verify and spec.driver.read_singly is Driver.read_singly:
         raise BadInput(f"--verify is about block reads, which {spec.protocol} does not have")
-    entries, withheld = visit.run(_read(spec, config.data_dir, arguments.verify))
+    entries, withheld = one_shot.run(_read(spec, config.data_dir, arguments.verify))
     bad = sum(entry["quality"].startswith("bad") for entry in entries)
     differing = sum(entry.get("verify") == "differs" for entry in entries)
     if arguments.json:
@@ -56,7 +56,7 @@ def _for_people(entry: Entry) -> Entry:
 
 
 async def _read(spec: BridgeSpec, data_dir: Path, verify: bool) -> tuple[list[Entry], str | None]:
-    async with visit.visiting(spec, data_dir) as device:
+    async with one_shot.visiting(spec, data_dir) as device:
         found = Discovery(spec, {}, None)
         if spec.driver.discover is not Driver.discover:
             found = discovered(spec, await device.call(methodcaller("discover", spec.whole())))

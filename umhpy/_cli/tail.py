@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from umhpy._cli.client import Client
 from umhpy._cli.errors import Failure
 from umhpy._cli.terminal import paint, shown
-from umhpy._runtime.text import printable
+from umhpy._util.text import printable
 
 # The gateway sends an empty line every few seconds.
 _TIMEOUT = 15.0

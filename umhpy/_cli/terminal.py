@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from umhpy._runtime.text import printable
+from umhpy._util.text import printable
 
 CLEAR = "\x1b[H\x1b[J"
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}

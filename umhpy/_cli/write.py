@@ -9,7 +9,7 @@ from umhpy._cli.client import Client
 from umhpy._cli.errors import BadInput
 from umhpy._cli.terminal import paint
 from umhpy._plugin import names
-from umhpy._runtime.text import printable
+from umhpy._util.text import printable
 
 # Longer than a write may wait and be verified, unless its expiry has been lengthened.
 _TIMEOUT = 120.0

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from umhpy._config.problems import Place, bad
-from umhpy._plugin.errors import in_words
+from umhpy._util.errors import in_words
 
 MAX_BYTES = 64 << 20
 _MARKS = {
@@ -122,17 +122,3 @@ def decode(data: bytes, file: str) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise bad(Place(file, line), "this is not valid text; save the file as UTF-8") from None
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """After a crash the file is whole, old or new. Only its owner can read it."""
-    partial = path.with_name(path.name + ".partial")
-    write_synced(partial, data)
-    partial.replace(path)
-
-
-def write_synced(path: Path, data: bytes) -> None:
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from umhpy._runtime.text import clean, count
+from umhpy._util.text import clean, count
 
 # More than this many are counted, not listed.
 MAX_LISTED = 1000

@@ -11,7 +11,7 @@ from umhpy._conformance.proxy import HOST, Proxy
 from umhpy._plugin.driver import Driver, Reading, Tags, Value
 from umhpy._plugin.errors import DeviceError, LinkError, TagError
 from umhpy._plugin.tag import Tag
-from umhpy._runtime.text import describe
+from umhpy._util.errors import describe
 
 #: For what should happen at once. It is long only so that a busy machine fails no driver.
 PATIENCE = 10.0

@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from umhpy._gateway.catalog import LiveTags
-from umhpy._gateway.link import Device, Links
-from umhpy._gateway.process.far import FarEnd
-from umhpy._gateway.process.host import Host
-from umhpy._gateway.readers import device_for, readers
-from umhpy._gateway.write.access import NearAccess
-from umhpy._gateway.write.desk import Desk
-from umhpy._gateway.write.flow import WriteConfig, WriteFlow
+from umhpy._devices.link import Device, Links
+from umhpy._devices.workers import device_for, readers
+from umhpy._isolation.child_process import Host
+from umhpy._isolation.remote_bridge import FarEnd
 from umhpy._runtime.comparison import Row
 from umhpy._runtime.meter import Meter
-from umhpy._runtime.metronome import Metronome
+from umhpy._runtime.poll_clock import Metronome
 from umhpy._runtime.verdict import Idle, Running, Stopped, Verdict
 from umhpy._runtime.worker import Child, Snapshot, Worker
+from umhpy._tags.table import LiveTags
+from umhpy._writes.access import NearAccess
+from umhpy._writes.service import Desk
+from umhpy._writes.worker import WriteConfig, WriteFlow
 
 
 @dataclass(frozen=True)

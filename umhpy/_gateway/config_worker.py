@@ -10,11 +10,11 @@ from umhpy._config.files import Files, Stamp, stamp
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig
 from umhpy._gateway.hub import Hub
-from umhpy._gateway.process.handover import handing_over
-from umhpy._plugin.errors import in_words
+from umhpy._isolation.handover import handing_over
 from umhpy._runtime.comparison import Row, either
 from umhpy._runtime.verdict import Degraded, Running, Verdict
 from umhpy._runtime.worker import Snapshot, Worker
+from umhpy._util.errors import in_words
 
 # Files that have changed are looked at again this much later, and read if they are the same.
 _SETTLING = 0.3

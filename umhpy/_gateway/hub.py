@@ -9,17 +9,17 @@ from typing import TypeVar
 
 from umhpy._config.editing.editor import Editor
 from umhpy._config.specs import Config
-from umhpy._gateway.catalog import Catalog
-from umhpy._gateway.link import Links
-from umhpy._gateway.logbook import Logbook
-from umhpy._gateway.process.host import Host
-from umhpy._gateway.write.desk import Desk
+from umhpy._devices.link import Links
+from umhpy._isolation.child_process import Host
 from umhpy._plugin.registry import Registry
-from umhpy._runtime import text
 from umhpy._runtime.engine import Engine
-from umhpy._runtime.metronome import Metronome
+from umhpy._runtime.poll_clock import Metronome
+from umhpy._runtime.recent_logs import Logbook
 from umhpy._store.cursors import Cursors
 from umhpy._store.store import Store
+from umhpy._tags.registry import Catalog
+from umhpy._util import text
+from umhpy._writes.service import Desk
 
 log = logging.getLogger("umhpy")
 

@@ -7,15 +7,15 @@ from umhpy._config.specs import Config
 from umhpy._gateway.bridge import Bridge, BridgeConfig
 from umhpy._gateway.config_worker import ConfigSource, ConfigWorker
 from umhpy._gateway.hub import Hub
-from umhpy._gateway.output import OutputWorker
-from umhpy._gateway.process.worker import ProcessConfig, ProcessWorker
-from umhpy._gateway.uplink import OutputConfig
+from umhpy._isolation.worker import ProcessConfig, ProcessWorker
+from umhpy._outputs.connection import OutputConfig
+from umhpy._outputs.worker import OutputWorker
 from umhpy._runtime.comparison import Row
 from umhpy._runtime.monitor import monitor
-from umhpy._runtime.text import count
 from umhpy._runtime.verdict import Degraded, Running, Verdict
 from umhpy._runtime.worker import Child, Snapshot, Worker
 from umhpy._store.worker import StoreConfig, StoreWorker
+from umhpy._util.text import count
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from umhpy._plans.post import Post
+from umhpy._plans.agent_service import Post
 from umhpy._plans.record import Record
-from umhpy._plans.scene import Scene, Work
+from umhpy._plans.step_execution import Scene, Work
 from umhpy._runtime.comparison import Row
 from umhpy._runtime.shutdown import end_by
 from umhpy._runtime.verdict import Degraded, Idle, Running, Verdict

@@ -8,15 +8,15 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from umhpy._plans.course import Course, Sighting
 from umhpy._plans.messages import GRACE, Answer, Assignment, Order, Refusal, Unreachable
 from umhpy._plans.output import tidy
+from umhpy._plans.run_state import Course, Sighting
 from umhpy._plans.wires import Wire
-from umhpy._plugin.errors import in_words
-from umhpy._runtime.signal import Signal
-from umhpy._runtime.text import clean, count
 from umhpy._runtime.verdict import Degraded, Idle, Running, Starting, Stopped, Verdict
 from umhpy._runtime.worker import Child, Snapshot, Worker
+from umhpy._util.errors import in_words
+from umhpy._util.signal import Signal
+from umhpy._util.text import clean, count
 
 log = logging.getLogger("umhpy")
 

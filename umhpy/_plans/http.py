@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import h11
 
 from umhpy._plans.messages import Unreachable
-from umhpy._plugin.errors import in_words
-from umhpy._runtime.text import clean
+from umhpy._util.errors import in_words
+from umhpy._util.text import clean
 
 _MAX_ANSWER = 32 << 20
 

@@ -9,19 +9,19 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 
 from umhpy._plans.agent import Agent
-from umhpy._plans.beside import Beside
+from umhpy._plans.agent_service import Post, Site
 from umhpy._plans.controller import Contact, Run
-from umhpy._plans.course import Course
 from umhpy._plans.file.reader import Plan
-from umhpy._plans.post import Post, Site
+from umhpy._plans.http_gateway import Beside
 from umhpy._plans.record import Record
-from umhpy._plans.shelf import Shelf
+from umhpy._plans.run_state import Course
+from umhpy._plans.state_file import Shelf
 from umhpy._plans.wires import Direct, OverHttp, Wire
-from umhpy._plugin.errors import in_words
 from umhpy._plugin.step import Step
-from umhpy._runtime import text
-from umhpy._runtime.report import wall_ms
 from umhpy._runtime.worker import Child
+from umhpy._util import text
+from umhpy._util.clock import wall_ms
+from umhpy._util.errors import in_words
 
 
 class CannotLaunch(Exception):

@@ -6,7 +6,7 @@ from collections import deque
 from itertools import islice
 
 from umhpy._plans.messages import Line
-from umhpy._runtime.text import mask, printable
+from umhpy._util.text import mask, printable
 
 MAX_LINE = 2000
 _MAX_LINES = 10_000

@@ -14,7 +14,7 @@ from umhpy._plans.messages import (
     Status,
     Task,
 )
-from umhpy._runtime.text import clean
+from umhpy._util.text import clean
 
 _WAITING, _SKIPPED = Result(), Result(state="skipped")
 

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 from umhpy._plans.controller import Run
 from umhpy._plans.file.reader import Plan
 from umhpy._plans.messages import BAD, OPEN
-from umhpy._runtime.report import wall_ms
-from umhpy._runtime.text import clean
+from umhpy._util.clock import wall_ms
+from umhpy._util.text import clean
 
 Report = dict[str, Any]
 

@@ -4,9 +4,9 @@ import json
 import ssl
 from typing import Protocol
 
+from umhpy._plans.agent_service import Post
 from umhpy._plans.http import Api
 from umhpy._plans.messages import Answer, Assignment, Offer, Order, Refusal, Unreachable
-from umhpy._plans.post import Post
 
 
 class Wire(Protocol):

@@ -10,8 +10,9 @@ from umhpy._plugin import hooks
 from umhpy._plugin.driver import Driver
 from umhpy._plugin.output import Output
 from umhpy._plugin.step import Step
-from umhpy._runtime.text import clean, describe
 from umhpy._runtime.worker import Worker
+from umhpy._util.errors import describe
+from umhpy._util.text import clean
 
 #: The version of the plugin API. A plugin's module names the one that it needs as `umhpy_api`.
 API = 1

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from umhpy._plugin.errors import ConfigError, DeviceError, LinkError, TagError
-from umhpy._runtime.text import describe
+from umhpy._util.errors import describe
 
 log = logging.getLogger("umhpy")
 

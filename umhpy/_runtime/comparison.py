@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from umhpy._runtime.text import clean
+from umhpy._util.text import clean
 
 _MAX_ROWS = 50
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from umhpy._core import StateTree
 from umhpy._runtime.node import Node
-from umhpy._runtime.signal import Signal
 from umhpy._runtime.ticker import Ticker
 from umhpy._runtime.watchdog import Watchdog
 from umhpy._runtime.worker import Child
+from umhpy._util.signal import Signal
 
 _BEAT = 1.0
 _FRESH = 0.2

@@ -4,8 +4,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal
 
-from umhpy._runtime.report import wall_ms
 from umhpy._runtime.verdict import Verdict
+from umhpy._util.clock import wall_ms
 
 #: The path of the worker whose action or data loop is running, so that log lines can be filed.
 acting: ContextVar[str | None] = ContextVar("acting", default=None)

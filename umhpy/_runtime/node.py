@@ -7,15 +7,17 @@ from collections.abc import Coroutine, Generator
 from types import coroutine
 from typing import TYPE_CHECKING, Any
 
-from umhpy._runtime.family import Family
-from umhpy._runtime.jobs import Actions, DataLoop, Fault
-from umhpy._runtime.report import Report, wall_ms
+from umhpy._runtime.actions import Actions, DataLoop, Fault
+from umhpy._runtime.child_set import Family
+from umhpy._runtime.report import Report
 from umhpy._runtime.reporter import Reporter
 from umhpy._runtime.shutdown import Shutdown
-from umhpy._runtime.text import clean, describe
 from umhpy._runtime.timing import Timing, timing_of
 from umhpy._runtime.verdict import Degraded, Starting, Stopping, Verdict, checked
 from umhpy._runtime.worker import Child, Children, Snapshot, Worker
+from umhpy._util.clock import wall_ms
+from umhpy._util.errors import describe
+from umhpy._util.text import clean
 
 if TYPE_CHECKING:
     from umhpy._runtime.engine import Engine

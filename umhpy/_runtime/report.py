@@ -1,6 +1,5 @@
 """What a worker has reported, as displays get it."""
 
-import time
 from dataclasses import dataclass
 
 from umhpy._runtime.verdict import Health
@@ -21,8 +20,3 @@ class Report:
     inherited: bool
     #: Cycles that were skipped because the one before was still running, or the loop was late.
     overruns: int
-
-
-def wall_ms() -> int:
-    """The time for stamps. Deadlines use the event loop's monotonic clock."""
-    return time.time_ns() // 1_000_000

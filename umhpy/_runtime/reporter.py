@@ -6,9 +6,9 @@ from typing import Any
 
 from umhpy._core import StateTree
 from umhpy._runtime.events import Events
-from umhpy._runtime.report import wall_ms
-from umhpy._runtime.text import clean
 from umhpy._runtime.verdict import Affected, Starting, Stopping, Verdict
+from umhpy._util.clock import wall_ms
+from umhpy._util.text import clean
 
 log = logging.getLogger("umhpy")
 

@@ -5,10 +5,11 @@ import logging
 from collections.abc import Awaitable, Callable, Collection
 from typing import TYPE_CHECKING, Any
 
-from umhpy._runtime.jobs import Fault, attempt
-from umhpy._runtime.text import clean, describe
+from umhpy._runtime.actions import Fault, attempt
 from umhpy._runtime.verdict import Stopped, Stopping, checked
 from umhpy._runtime.worker import Snapshot, Worker
+from umhpy._util.errors import describe
+from umhpy._util.text import clean
 
 if TYPE_CHECKING:
     from umhpy._runtime.node import Node

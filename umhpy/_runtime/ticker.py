@@ -2,17 +2,12 @@
 
 import asyncio
 import math
-import random
 from collections.abc import Callable
 
-from umhpy._core import Backoff, Scheduler
+from umhpy._core import Scheduler
 
 # uvloop rounds a delay to the nearest millisecond. Without this it would spin until a deadline.
 _ROUND_UP = 0.00049
-
-
-def new_backoff() -> Backoff:
-    return Backoff(random.getrandbits(64))
 
 
 class Ticker:

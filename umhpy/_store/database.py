@@ -7,7 +7,7 @@ import sqlite3
 import time
 from pathlib import Path
 
-from umhpy._plugin.errors import in_words
+from umhpy._util.errors import in_words
 
 FORMAT = 1
 PAGE = 4096

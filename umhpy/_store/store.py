@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from umhpy._runtime.meter import Meter
-from umhpy._runtime.report import wall_ms
-from umhpy._runtime.signal import Signal
-from umhpy._store import database, soundness
+from umhpy._store import database, integrity
 from umhpy._store.database import PAGE, CannotOpen
+from umhpy._util.clock import wall_ms
+from umhpy._util.signal import Signal
 
 # Polls that end within this time share a commit. It must stay well under the promised 100 ms.
 _GATHER = 0.025
@@ -241,7 +241,7 @@ class Store:
             raise CannotOpen(f"cannot open {self.path}: {error}") from None
         self.aside = database.moved_aside(self.path)
         if is_known and self.notes.get("outputs") != []:
-            self.lose(soundness.missing(self._lock, self.last_row, self.total))
+            self.lose(integrity.missing(self._lock, self.last_row, self.total))
         if self.last_row not in (0, *(stops := self.notes.get("stops", []))):
             self.note("stops", [*stops, self.last_row][-_MAX_STOPS:])
         self.commit()
@@ -249,12 +249,12 @@ class Store:
     def _read_back(self) -> None:
         self.db = db = database.connect(self.path, _SCHEMA)
         try:
-            notes = soundness.notes_of(db.execute("SELECT key, json FROM notes").fetchall())
+            notes = integrity.notes_of(db.execute("SELECT key, json FROM notes").fetchall())
             newest = "SELECT id, CAST(total AS INTEGER) FROM log ORDER BY id DESC LIMIT 1"
             last_row, total = db.execute(newest).fetchone() or (0, 0)
             last_layout = db.execute("SELECT max(id) FROM layouts").fetchone()[0] or 0
             in_use = "SELECT id, json FROM layouts WHERE last_row IS NULL"
-            layouts = soundness.layouts_of(db.execute(in_use).fetchall())
+            layouts = integrity.layouts_of(db.execute(in_use).fetchall())
             staged = db.execute("SELECT bridge, count, piece FROM staged ORDER BY id").fetchall()
         except BaseException:
             db.close()
@@ -315,7 +315,7 @@ class Store:
             newest = "(SELECT max(id) FROM set_aside)"
             db.execute(f"DELETE FROM set_aside WHERE id <= {newest} - {_MAX_SET_ASIDE}")
         db.execute("COMMIT")
-        soundness.mark(self._lock, self.last_row, self.total)
+        integrity.mark(self._lock, self.last_row, self.total)
         self.meter.add(sum([row.values for row in self._unsaved]), time.perf_counter() - began)
         self.written += self._unsaved_bytes + 4 * PAGE
         self.error, self.unsynced, self._unsaved_bytes = None, True, 0

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from umhpy._config.models import StoreSettings
 from umhpy._runtime.comparison import Row, either
 from umhpy._runtime.meter import Meter
-from umhpy._runtime.report import wall_ms
-from umhpy._runtime.text import count
 from umhpy._runtime.verdict import Degraded, Running, Verdict
 from umhpy._runtime.worker import Snapshot, Worker
 from umhpy._store import database
 from umhpy._store.cursors import Cursors
 from umhpy._store.database import PAGE
 from umhpy._store.store import Store
+from umhpy._util.clock import wall_ms
+from umhpy._util.text import count
 
 # Rows deleted in one go, between which the event loop gets a turn.
 _STEP = 64

@@ -10,18 +10,19 @@ from typing import Literal, NamedTuple
 
 from umhpy._config import last_good
 from umhpy._config.document import parse
-from umhpy._config.editing import guard
-from umhpy._config.editing.hiding import PLACEHOLDER, Hider
+from umhpy._config.editing import remote_edit_policy
+from umhpy._config.editing.redaction import PLACEHOLDER, Hider
 from umhpy._config.editing.state import with_state
 from umhpy._config.editing.versions import Version, Versions
 from umhpy._config.environment import Environment
-from umhpy._config.files import Files, decode, stamp, write_synced
+from umhpy._config.files import Files, decode, stamp
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig, Place, Problem, bad
 from umhpy._config.source import read_all
 from umhpy._config.specs import Config
-from umhpy._plugin.errors import in_words
 from umhpy._plugin.registry import Registry
+from umhpy._util.atomic_file import write_synced
+from umhpy._util.errors import in_words
 
 MAX_BYTES = 1 << 20
 
@@ -139,7 +140,9 @@ class Editor:
 
     def _shown(self, data: bytes, file: str) -> str:
         if len(data) > MAX_BYTES:
-            raise CannotEdit("too large", f"{file} is larger than 1 MiB; {guard.ON_THE_GATEWAY}")
+            raise CannotEdit(
+                "too large", f"{file} is larger than 1 MiB; {remote_edit_policy.ON_THE_GATEWAY}"
+            )
         return self._hide(data)
 
     def _hide(self, data: bytes) -> str:
@@ -156,24 +159,30 @@ class Editor:
         if len(text.encode()) > MAX_BYTES:
             raise CannotEdit("too large", "a file may have 1 MiB at most")
         shown = self._files.shown(file)
-        text, local, others = decode(text.encode(), shown), set[guard.Use](), dict[str, str]()
+        text, local, others = (
+            decode(text.encode(), shown),
+            set[remote_edit_policy.Use](),
+            dict[str, str](),
+        )
         for files in filter(None, [self._good, self._files]):
             with contextlib.suppress(BadConfig):
                 others = self._texts(files)
-                local.update(use for use, _ in guard.uses(others))
+                local.update(use for use, _ in remote_edit_policy.uses(others))
         if set(PLACEHOLDER.findall(text)) - self._hider.hidden.keys():
             for version in self.versions.all():
                 self.text_of(version)
         self._refuse(shown, text, set(PLACEHOLDER.findall(text)) - self._hider.hidden.keys())
         variables = {use.name for use in local}
-        guard.check_uses(others | {shown: text}, local, variables)
+        remote_edit_policy.check_uses(others | {shown: text}, local, variables)
         real = self._hider.reveal(text)
         config = self._load(file, real, Environment(only=variables))
         # Else a secret could be moved to a comment, and be read from there afterwards.
         still_hidden = Counter(PLACEHOLDER.findall(self._hider.hide(real, self._secrets)))
         self._refuse(shown, text, set(Counter(PLACEHOLDER.findall(text)) - still_hidden))
         top = parse(text, shown, str)
-        guard.check_powers(config, self._local, {key: top.place_of(key) for key in top}, top.place)
+        remote_edit_policy.check_powers(
+            config, self._local, {key: top.place_of(key) for key in top}, top.place
+        )
         return real, config
 
     def _refuse(self, shown: str, text: str, placeholders: set[str]) -> None:
@@ -182,7 +191,7 @@ class Editor:
             raise bad(place, f"{name} stands for no secret that can be kept so; type the value")
 
     def _load(self, file: str, text: str, environment: Environment | None = None) -> Config:
-        known = guard.KnownFiles(self._files, {file: text.encode()})
+        known = remote_edit_policy.KnownFiles(self._files, {file: text.encode()})
         try:
             config = load(known, self._registry, self._local, environment)
         except BadConfig as error:

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from umhpy._config.files import write_atomically
-from umhpy._runtime.report import wall_ms
+from umhpy._util.atomic_file import write_atomically
+from umhpy._util.clock import wall_ms
 
 KEPT = 50
 _KEY_BYTES = 32

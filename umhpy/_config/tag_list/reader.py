@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from umhpy._config.problems import Place, Problem
-from umhpy._config.tag_list import doubts
+from umhpy._config.tag_list import column_warnings
 from umhpy._config.tag_list.cells import NOTHING, table_of_function
 from umhpy._config.tag_list.columns import FOR_DISPLAY, Column, Header
 from umhpy._config.tag_list.keys import BadCell, RowReader
@@ -149,9 +149,9 @@ class TagList:
                 cause = "names several devices; each needs a bridge and a list"
                 self._complain(sheet.header, device, cause)
         addresses = [tag.keys["address"] for tag in self.tags]
-        for column, cause in doubts.about_columns(sheet, self._columns, addresses):
+        for column, cause in column_warnings.about_columns(sheet, self._columns, addresses):
             self._complain(sheet.header, column, cause)
-        causes = doubts.about_addresses(addresses)
+        causes = column_warnings.about_addresses(addresses)
         for tag in self.tags if causes else ():
             if doubt := causes.get(tag.keys["address"]):
                 self.problems.append(Problem(tag.place, f"{tag.where('address')}: {doubt}"))

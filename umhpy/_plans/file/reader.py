@@ -26,7 +26,7 @@ from umhpy._plans.messages import (
     Task,
 )
 from umhpy._plugin.step import Step
-from umhpy._runtime.text import printable
+from umhpy._util.text import printable
 
 MAX_AGENTS = 200
 _LOCAL_CONFIG = "umhpy.yaml"

@@ -5,7 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from umhpy._plans.messages import Unreachable
-from umhpy._plans.scene import Scene
+from umhpy._plans.step_execution import Scene
 from umhpy._plans.steps.base import OwnStep, Wait
 
 

@@ -5,8 +5,8 @@ import contextlib
 import struct
 from collections.abc import AsyncIterator, Mapping
 
-from umhpy._plugin.errors import in_words
 from umhpy._plugin.step import StepFailed
+from umhpy._util.errors import in_words
 
 _ILLEGAL_FUNCTION, _ILLEGAL_ADDRESS, _ILLEGAL_VALUE = 1, 2, 3
 # By function: the table, numbered as the function that reads it is, and the most it may cover.

@@ -13,12 +13,12 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from umhpy._plans.agent import KEPT_GRACE
 from umhpy._plans.messages import GRACE
 from umhpy._plans.output import MAX_LINE
-from umhpy._plans.scene import Scene
+from umhpy._plans.step_execution import Scene
 from umhpy._plans.steps.base import OwnStep
-from umhpy._plugin.errors import in_words
 from umhpy._plugin.step import StepFailed
-from umhpy._runtime.tethered import Tethered
-from umhpy._runtime.text import count
+from umhpy._util.errors import in_words
+from umhpy._util.process_group import Tethered
+from umhpy._util.text import count
 
 # What a program may print in a second. Of the rest, only the last lines are kept.
 _LINES_A_SECOND, _BYTES_A_SECOND, _TAIL = 5000, 1 << 20, 20

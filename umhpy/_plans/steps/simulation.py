@@ -8,12 +8,12 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from umhpy._plans.scene import Scene
+from umhpy._plans.step_execution import Scene
 from umhpy._plans.steps.base import OwnStep
 from umhpy._plans.steps.device import Device
-from umhpy._plugin.errors import in_words
 from umhpy._plugin.model import Integer
 from umhpy._plugin.step import StepFailed
+from umhpy._util.errors import in_words
 
 _Address = Annotated[Integer, Field(ge=0, le=0xFFFF)]
 _Registers = dict[_Address, Annotated[Integer, Field(ge=-0x8000, le=0xFFFF)]]
@@ -46,8 +46,8 @@ class SimulateLine(OwnStep):
 
     async def play(self, scene: Scene) -> None:
         # It brings an OPC UA server along, which takes seconds to import on a small machine.
-        await asyncio.to_thread(importlib.import_module, "umhpy._demo.line")
-        from umhpy._demo.line import simulated_line
+        await asyncio.to_thread(importlib.import_module, "umhpy._simulators.line")
+        from umhpy._simulators.line import simulated_line
 
         folder = scene.folder / self.folder
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):

@@ -6,9 +6,9 @@ import os
 import subprocess
 from urllib.parse import quote, urlsplit
 
-from umhpy._plugin.errors import in_words
 from umhpy._plugin.program.settings import ProgramSettings
-from umhpy._runtime.tethered import Tethered
+from umhpy._util.errors import in_words
+from umhpy._util.process_group import Tethered
 
 
 def started(command: tuple[str, ...], settings: ProgramSettings, output: int) -> Tethered:

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from umhpy._plugin.model import Context, Duration, Model
-from umhpy._runtime.text import is_secret_key
+from umhpy._util.text import is_secret_key
 
 
 def _words(command: object) -> object:

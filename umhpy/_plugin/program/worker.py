@@ -7,15 +7,15 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from umhpy._plugin.errors import in_words
 from umhpy._plugin.program.check import failure_of, started
 from umhpy._plugin.program.settings import ProgramSettings
 from umhpy._runtime.comparison import Row, either
-from umhpy._runtime.tethered import Tethered
-from umhpy._runtime.text import clean
-from umhpy._runtime.ticker import new_backoff
 from umhpy._runtime.verdict import Degraded, Running, Starting, Verdict
 from umhpy._runtime.worker import Snapshot, Worker
+from umhpy._util.backoff import new_backoff
+from umhpy._util.errors import in_words
+from umhpy._util.process_group import Tethered
+from umhpy._util.text import clean
 
 log = logging.getLogger("umhpy")
 

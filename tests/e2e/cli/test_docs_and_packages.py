@@ -1,0 +1,76 @@
+"""What the docs show runs, and so does what we ship."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import until
+from harness.configs import loaded
+
+ROOT = Path(__file__).parents[3]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def test_every_whole_config_in_the_docs_loads(tmp_path):
+    configs = [b for page in PAGES for b in blocks(page, "yaml") if b.startswith("name:")]
+    assert len(configs) >= 5
+    for text in configs:
+        assert loaded(tmp_path / "c.yaml", text).name
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    links = [p.parent / to for p in PAGES for to in re.findall(r"\]\(([^):#]+)[)#]", p.read_text())]
+    assert len(links) > 10
+    assert [link for link in links if not link.exists()] == []
+
+
+def test_the_reference_is_what_the_models_say():
+    made = subprocess.check_output([sys.executable, ROOT / "docs" / "reference.py"], text=True)
+    assert made == (ROOT / "docs" / "reference.md").read_text(), "run `make docs`"
+
+
+@pytest.mark.timeout(600)
+def test_a_wheel_made_from_the_sdist_runs_the_demo_from_elsewhere(tmp_path, stack):
+    tools = Path(sys.executable).parent
+    environment = os.environ | {"CARGO_TARGET_DIR": str(ROOT / "target" / "wheel")}
+    # The files of an sdist are dated long ago, so cargo would take an earlier core for current.
+    clean = ["cargo", "clean", "--quiet", "--package", "umhpy-core"]
+    subprocess.run(clean, cwd=ROOT, env=environment, check=True)
+    command = [tools / "maturin", "build", "--sdist", "--out", tmp_path]
+    subprocess.run(command, cwd=ROOT, env=environment, check=True, capture_output=True)
+    (wheel,) = tmp_path.glob("*-abi3-*.whl")
+    site = tmp_path / "site"
+    subprocess.run(
+        [tools / "pip", "install", "-q", "--no-deps", "--target", site, wheel], check=True
+    )
+    apart = {path.parent for path in ROOT.glob("plugins/*/pyproject.toml")}
+    ours = [path for path in (ROOT / "plugins").rglob("*.py") if not apart & set(path.parents)]
+    sources = {path.relative_to(ROOT) for path in ours}
+    assert {
+        p.relative_to(site / "umhpy") for p in (site / "umhpy/plugins").rglob("*.py")
+    } == sources
+
+    for folder in ("_console", "_api/openapi"):
+        ours, shipped = (
+            sorted(p.name for p in (top / "umhpy" / folder).iterdir()) for top in (ROOT, site)
+        )
+        assert shipped == ours
+
+    # Without `site`, the checkout is not on the path; the libraries are added by hand.
+    path = f"{site}:{Path(pytest.__file__).parent.parent}"
+    environment = os.environ | {"PYTHONPATH": path, "TMPDIR": str(tmp_path)}
+    output = tmp_path / "output"
+    with output.open("wb") as file:
+        command = [sys.executable, "-S", "-m", "umhpy", "demo"]
+        demo = subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=file, stderr=file)
+    stack.enter_context(demo)
+    stack.callback(demo.kill)
+    until(lambda: re.search(rb"instance +\S+ running", output.read_bytes()), 60, output.read_text)

@@ -1,0 +1,43 @@
+"""The configs in deploy/ work. `make image` checks the image itself."""
+
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from harness import umhpy, until
+from harness.configs import loaded
+from harness.gateway import UMHPY
+from harness.waiting import free_port
+
+DEPLOY = Path(__file__).parents[3] / "deploy"
+
+
+def test_the_starter_configs_reach_out_to_nothing_and_their_comments_are_configs(tmp_path):
+    manifest = next(yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text()))
+    for text in ((DEPLOY / "image/starter.yaml").read_text(), manifest["data"]["umhpy.yaml"]):
+        config = loaded(tmp_path / "c.yaml", text)
+        assert (config.outputs, config.bridges, config.api.listen) == ({}, {}, "0.0.0.0:8080")
+        head, start, rest = text.replace("${MQTT_PASSWORD}", "x").partition("\n# outputs:")
+        config = loaded(tmp_path / "c.yaml", head + (start + rest).replace("\n# ", "\n"))
+        assert (list(config.outputs), list(config.bridges)) == (["plant"], ["press"])
+
+
+def test_the_compose_config_reads_the_demos_machines(gateway, tmp_path, stack):
+    # The machines' ports are fixed, so they get a loopback address of their own.
+    host, output = "127.77.{}.{}".format(*divmod(free_port(), 256)), tmp_path / "line"
+    with output.open("w") as file:
+        line = subprocess.Popen([UMHPY, "demo", "--machines", host], stdout=file, stderr=file)
+    stack.enter_context(line)
+    stack.callback(line.kill)
+    until(lambda: f"opc.tcp://{host}:4840" in output.read_text(), 60, output.read_text)
+    config = (DEPLOY / "compose/umhpy.yaml").read_text().replace("//line:", f"//{host}:")
+    gateway.start(bridges=yaml.safe_load(config)["bridges"]).green()
+    assert gateway.values()["recipe"] == "CURE-12"
+    assert gateway.values()["joint.gripper"] in ("open", "closed")
+
+    second = umhpy("demo", "--machines", host)
+    assert (second.returncode, "already in use" in second.stderr) == (1, True)
+    assert umhpy("demo", "--machines", "everywhere").returncode == 2
+    line.terminate()
+    assert line.wait(timeout=10) == 0

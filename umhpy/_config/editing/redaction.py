@@ -1,0 +1,145 @@
+"""Putting placeholders for the secrets in a file's text, and the secrets back.
+
+Secrets are found by where they stand, since hiding a name that equals one would give it away.
+"""
+
+import hmac
+import re
+from collections import deque
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+import yaml
+
+from umhpy._config.document import LOADER
+from umhpy._util.text import SECRET_KEY, SHORTEST_SECRET, is_secret_key
+
+PLACEHOLDER = re.compile(r"hidden-[0-9a-f]{12}")
+# In quotes; or else up to a comment, the end of its braces, or the next key within them.
+_VALUE = (
+    r"""("(?:[^"\\\n]|\\.)*"|'(?:[^'\n]|'')*'|\{[^:\n]*?\}+|\S.*?)(?= +#|, +\w+:|[ }]*$|\}+,)"""
+)
+_FLAGS = re.IGNORECASE | re.MULTILINE
+_AFTER_KEY = re.compile(rf"{SECRET_KEY}[\"']?[ \t]*[:=][ \t\xa0]*(?:&\w+ +)?{_VALUE}", _FLAGS)
+# What YAML does not take for text, though it was meant as a password.
+_NO_SCALAR = re.compile(rf"[ \t]*(?=[!&\[]|#\S|\{{[^:\n]*\}}){_VALUE}", _FLAGS)
+_IN_TEXT = re.compile(rf"://[^\s/:@]*:(\S+)@|--[\w-]*{SECRET_KEY}[ =]+([^\s\"',\]]+)", _FLAGS)
+_NO_SECRET = re.compile(r"[\"']?(?:\$\{\w+(?::-)?\}?|\{\{ *\w+ *\}\}|~|null|\*\w+)?[\"']?\s*")
+_OPENING = (
+    yaml.BlockMappingStartToken,
+    yaml.FlowMappingStartToken,
+    yaml.BlockSequenceStartToken,
+    yaml.FlowSequenceStartToken,
+)
+_CLOSING = (yaml.BlockEndToken, yaml.FlowMappingEndToken, yaml.FlowSequenceEndToken)
+
+Span = tuple[int, int]
+
+
+class Hider:
+    """The same secret always gets the same placeholder, from which it cannot be guessed."""
+
+    def __init__(self, key: bytes) -> None:
+        #: What each placeholder stands for, as it was typed.
+        self.hidden: dict[str, str] = {}
+        self._key = key
+
+    def digest(self, data: bytes) -> str:
+        return hmac.digest(self._key, data, "sha256").hex()[:12]
+
+    def hide(self, text: str, secrets: Collection[str]) -> str:
+        """The known `secrets` are also looked for in comments, anchors and `vars`."""
+        pieces, done = [], 0
+        for start, end in _merged(_Search(text, secrets).spans()):
+            secret = text[start:end].rstrip()
+            placeholder = f"hidden-{self.digest(secret.encode())}"
+            self.hidden[placeholder] = secret
+            pieces += [text[done:start], placeholder]
+            done = start + len(secret)
+        return "".join([*pieces, text[done:]])
+
+    def reveal(self, text: str) -> str:
+        return PLACEHOLDER.sub(lambda found: self.hidden[found[0]], text)
+
+    def conceal(self, message: str) -> str:
+        for placeholder, secret in self.hidden.items():
+            if len(bare := secret.strip("\"'")) >= SHORTEST_SECRET:
+                message = message.replace(bare, placeholder)
+        return message
+
+
+@dataclass
+class _Search:
+    text: str
+    secrets: Collection[str]
+    _found: list[Span] = field(default_factory=list)
+    #: The comments, or all of a text that is no YAML. No model says what is secret there.
+    _unknown: list[Span] = field(default_factory=list)
+    _anchored: dict[str, Span] = field(default_factory=dict)
+    _done: int = 0
+
+    def spans(self) -> Iterator[Span]:
+        text = self.text
+        try:
+            self._scan()
+            # An unclosed quote may still give tokens.
+            deque(yaml.parse(text, LOADER), maxlen=0)
+        except (yaml.YAMLError, ValueError):
+            self._unknown = [(0, len(text))]
+        long = [re.escape(secret) for secret in self.secrets if len(secret) >= SHORTEST_SECRET]
+        known = re.compile(rf"(?<!\w)({'|'.join(sorted(long, key=len, reverse=True))})(?!\w)")
+        patterns = [_AFTER_KEY, known] if long else [_AFTER_KEY]
+        finds = [f for span in self._unknown for p in patterns for f in p.finditer(text, *span)]
+        self._found += (f.span(f.lastindex or 0) for f in (*finds, *_IN_TEXT.finditer(text)))
+        return (span for span in self._found if not _NO_SECRET.fullmatch(text, *span))
+
+    def _scan(self) -> None:
+        path: list[str] = []
+        key = last = anchor = ""
+        # Where the value of a secret's key begins, until it is known to be a scalar.
+        awaited: int | None = None
+        for token in yaml.scan(self.text, LOADER):
+            start, end = span = token.start_mark.index, token.end_mark.index
+            if start > self._done + 1 and "#" in self.text[self._done : start]:
+                self._unknown.append((self._done, start))
+            self._done = max(self._done, end)
+            if isinstance(token, yaml.AnchorToken):
+                anchor = token.value
+                continue
+            if isinstance(token, yaml.ScalarToken):
+                self._scalar(token.value, span, anchor, "vars" in path[-1:])
+                # Also after `--password`, and where a missing space or quote hides the key.
+                if awaited is not None or (last.startswith("--") and is_secret_key(last)):
+                    self._found.append(span)
+                elif "tags" not in path and _AFTER_KEY.search(token.value):
+                    self._unknown.append(span)
+                last = token.value
+            elif awaited is not None:
+                if isinstance(token, yaml.AliasToken) and token.value in self._anchored:
+                    self._found.append(self._anchored[token.value])
+                elif found := _NO_SCALAR.match(self.text, awaited):
+                    self._found.append(found.span(1))
+            if isinstance(token, _OPENING):
+                path.append(key)
+            elif isinstance(token, _CLOSING):
+                del path[-1:]
+            key = last if isinstance(token, yaml.ValueToken) else ""
+            is_secret = key and "tags" not in path and is_secret_key(key)
+            awaited, anchor = end if is_secret else None, ""
+
+    def _scalar(self, value: str, span: Span, anchor: str, is_variable: bool) -> None:
+        if anchor:
+            self._anchored[anchor] = span
+        default = value.partition(":-")[2].removesuffix("}") if value.startswith("${") else None
+        if (anchor or is_variable) and (value in self.secrets or default in self.secrets):
+            self._found.append(span)
+
+
+def _merged(spans: Iterator[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        else:
+            merged.append((start, end))
+    return merged

@@ -1,0 +1,145 @@
+"""What a config from afar may not do: read or run more than the local one, or show a secret."""
+
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from umhpy._config.document import Map, parse
+from umhpy._config.editing.redaction import PLACEHOLDER
+from umhpy._config.files import Files
+from umhpy._config.load import leaves
+from umhpy._config.problems import BadConfig, Place, Problem, bad
+from umhpy._config.specs import Config
+from umhpy._config.templates import Templates
+from umhpy._util.text import is_secret_key
+
+ON_THE_GATEWAY = "that can be done only on the gateway itself"
+_STAND_IN = re.compile(rf"\$\$\{{|\$\{{(\w+)|({PLACEHOLDER.pattern})")
+
+
+class KnownFiles(Files):
+    """Serves only what it is given. A YAML file cannot pass for a tag list, whose errors quote."""
+
+    def __init__(self, local: Files, changed: Mapping[str, bytes]) -> None:
+        self._documents = {name: local.contents[name] for name in local.documents} | dict(changed)
+        self._lists = {n: data for n, data in local.contents.items() if n not in local.documents}
+        self._patterns = local.patterns
+        super().__init__(local.main, self._documents | self._lists)
+
+    def matching(self, pattern: str, named_at: Place) -> list[str]:
+        # Whatever it matches now: files may come to its folder later.
+        if "*" in pattern and self.beside(named_at, pattern) not in self._patterns:
+            raise bad(named_at, f"the saved config does not include {pattern}; {ON_THE_GATEWAY}")
+        return super().matching(pattern, named_at)
+
+    def read_document(self, name: str, named_at: Place | None = None) -> bytes:
+        return self._from(self._documents, name, named_at)
+
+    def read(self, name: str, named_at: Place | None = None) -> bytes:
+        return self._from(self._lists, name, named_at)
+
+    def _from(self, known: Mapping[str, bytes], name: str, named_at: Place | None) -> bytes:
+        if name not in known:
+            cause = f"{name} is a file that the saved config does not use so; {ON_THE_GATEWAY}"
+            raise bad(named_at or Place(self.shown(name)), cause)
+        return known[name]
+
+
+class Use(NamedTuple):
+    """A variable or placeholder, and the kind of place where its text ends up."""
+
+    name: str
+    key: str
+    in_tags: bool
+
+
+def uses(texts: Mapping[str, str]) -> Iterator[tuple[Use, Place]]:
+    """`texts` has each file's text with placeholders. Raises BadConfig."""
+    documents = [parse(text, file, str) for file, text in texts.items()]
+    templates = Map(documents[0].place)
+    for document in documents:
+        if isinstance(section := document.get("templates"), Map):
+            templates.update(section)
+    expander = Templates(templates)
+    for document in documents:
+        for key, section in document.items():
+            if key == "bridges" and isinstance(section, Map):
+                for name, raw in section.items():
+                    place = section.place_of(name)
+                    keys = expander.expand(name, raw, place) if isinstance(raw, Map) else raw
+                    yield from _walk({name: keys}, (key,), place)
+            else:
+                yield from _walk(section, (key,), document.place_of(key))
+
+
+def _walk(value: Any, path: tuple[str, ...], place: Place) -> Iterator[tuple[Use, Place]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            at = value.place_of(key) if isinstance(value, Map) else place
+            # Keys are not looked up in the environment.
+            yield from ((Use(name, "", False), at) for name in PLACEHOLDER.findall(key))
+            yield from _walk(inner, (*path, key), at)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _walk(inner, path, place)
+    elif isinstance(value, str) and ("${" in value or "hidden-" in value):
+        is_used = path[0] != "templates" and not path[0].startswith("x-")
+        # A program's own variables are no keys of ours.
+        key = path[-1] if path[0] != "workers" else ".".join(path)
+        for variable, placeholder in _STAND_IN.findall(value):
+            if variable or placeholder:
+                yield (
+                    Use(
+                        variable or placeholder,
+                        key if is_used else "*",
+                        path[2:3] == ("tags",) and is_used,
+                    ),
+                    place,
+                )
+
+
+def check_uses(texts: Mapping[str, str], local: Container[Use], variables: Container[str]) -> None:
+    """Each may stand only under a key that it has in the local config. Raises BadConfig."""
+    problems = []
+    for use, place in uses(texts):
+        if PLACEHOLDER.fullmatch(use.name):
+            if not (use in local or use.key == "*" or (is_secret_key(use.key) and not use.in_tags)):
+                cause = f"{use.name} stands for a secret, which would show here; type the value"
+                problems.append(Problem(place, cause))
+        elif use.name not in variables or not (use in local or use.key == "*"):
+            cause = f"the saved config does not use ${{{use.name}}} so; {ON_THE_GATEWAY}"
+            problems.append(Problem(place, cause))
+    if problems:
+        raise BadConfig(*problems)
+
+
+def check_powers(
+    new: Config, local: Config, place_of: Mapping[str, Place], anywhere: Place
+) -> None:
+    """`place_of` has the lines of the top-level keys. Raises BadConfig."""
+
+    def fixed(config: Config) -> dict[str, object]:
+        workers = {p: text for p, text in config.desired().items() if p.startswith("workers/")}
+        return {"workers": workers, "plans": config.plans, "data_dir": config.data_dir}
+
+    problems = [
+        Problem(place_of.get(key, anywhere), f"{key}: is changed; {ON_THE_GATEWAY}")
+        for key, value in fixed(new).items()
+        if value != fixed(local)[key]
+    ]
+    for key, path in sorted(set(_files(new)) - set(_files(local))):
+        cause = f"{key}: the saved config does not name the file {path.name}; {ON_THE_GATEWAY}"
+        problems.append(Problem(place_of.get(key, anywhere), cause))
+    if problems:
+        raise BadConfig(*problems)
+
+
+def _files(config: Config) -> Iterator[tuple[str, Path]]:
+    sections: dict[str, Iterable[object]] = {
+        "api": [config.api],
+        "outputs": (output.settings for output in config.outputs.values()),
+        "bridges": (bridge.connection for bridge in config.bridges.values()),
+    }
+    for key, models in sections.items():
+        yield from ((key, leaf) for leaf in leaves(models) if isinstance(leaf, Path))

@@ -1,0 +1,175 @@
+"""A read flow's data loop: it keeps the pollers and subscriptions that the tags need running."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Callable
+
+from umhpy._devices.link import Device, Unavailable
+from umhpy._devices.poller import Poller
+from umhpy._devices.subscription import Subscription
+from umhpy._plugin.driver import Driver
+from umhpy._runtime.poll_clock import Metronome
+from umhpy._tags.discovery import discovered
+from umhpy._tags.table import LiveTags
+from umhpy._util.backoff import new_backoff
+from umhpy._util.clock import wall_ms
+
+_RETRY_FAILED_AFTER = 5.0
+# Tags that appear get a subscription of their own, so that the others miss nothing. Servers
+# allow few subscriptions, so past this number all are made anew as one.
+_MAX_SUBSCRIPTIONS = 3
+
+
+class Session:
+    def __init__(
+        self, device: Device, live: LiveTags, metronome: Metronome, wake: Callable[[], None]
+    ) -> None:
+        self.live = live
+        self.pollers: dict[Poller, asyncio.Task[None]] = {}
+        self.subscriptions: dict[Subscription, asyncio.Task[None]] = {}
+        #: Why the last attempt ended, until the next one has values.
+        self.trouble: str | None = None
+        self.withheld: str | None = None
+        self.lost = 0
+        self.lost_at = -math.inf
+        self._device = device
+        self._metronome = metronome
+        self._wake = wake
+        self._discovers = device.driver.discover is not Driver.discover
+        self._subscribes = device.driver.subscribe is not Driver.subscribe
+        self._failed: dict[str, str] = {}
+        self._polled: object = None
+        self._is_set_up = self._broken = False
+        self._news = asyncio.Event()
+        self._backoff = new_backoff()
+        self._clock = asyncio.get_running_loop().time
+
+    @property
+    def has_values(self) -> bool:
+        """Whether every tag has had its result from the pollers and subscriptions now running."""
+        return (
+            self._is_set_up
+            and all(poller.has_polled for poller in self.pollers)
+            and all(each.has_spoken or not each.is_needed for each in self.subscriptions)
+            and not self.live.table.counts()[0]
+        )
+
+    async def run(self) -> None:
+        device = self._device
+        with device.changed.calling(self._on_device_change):
+            self._on_device_change()
+            while True:
+                while (self._discovers or self._subscribes) and not device.ready:
+                    await self._wait(device.retry_at if device.retry_at > self._clock() else None)
+                try:
+                    await self._attempt()
+                except* Unavailable:
+                    self._wake()
+                await asyncio.sleep(self._backoff.fail(self._clock()) - self._clock())
+
+    async def _attempt(self) -> None:
+        """Lasts until the device fails, if it has anything that must then be set up again."""
+        self._broken, rescan_at = False, 0.0 if self._discovers else None
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                while not self._broken:
+                    if rescan_at is not None and self._clock() >= rescan_at:
+                        await self._discover()
+                        pause = self.live.spec.read.rescan
+                        pause = min(pause, _RETRY_FAILED_AFTER) if self._failed else pause
+                        rescan_at = self._clock() + pause
+                    self._converge(tasks)
+                    if self.has_values:
+                        self.trouble = None
+                        self._backoff.reset()
+                    self._wake()
+                    await self._wait(rescan_at)
+                raise Unavailable
+        finally:
+            self._stop_subscriptions(list(self.subscriptions))
+            self.pollers, self._polled, self._is_set_up = {}, None, False
+
+    async def _wait(self, until: float | None) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(until and until + 0.002):
+                await self._news.wait()
+        self._news.clear()
+
+    def _on_device_change(self) -> None:
+        if error := self._device.error:
+            self.live.fail(error)
+            if self._discovers or self._subscribes:
+                # A subscription tells only of changes, so it takes a new one to mend the tags.
+                self.trouble, self._broken = error, True
+                for subscription in self.subscriptions:
+                    subscription.cancelled = True
+        self._news.set()
+        self._wake()
+
+    async def _discover(self) -> None:
+        live, source = self.live, self.live.source
+        found = await self._device.call(lambda driver: driver.discover(source.whole()))
+        self._device.answered()
+        spec, self._failed, self.withheld = discovered(source, found, await live.neighbours())
+        if spec.tags != live.spec.tags:
+            self._stop_pollers()
+            self._stop_subscriptions(
+                [
+                    each
+                    for each in self.subscriptions
+                    if any(spec.tags.get(name) != tag for name, tag in each.tags.items())
+                ]
+            )
+            live.become(spec)
+        for name, why in self._failed.items():
+            live.table.fail([live.index_of[name]], why, wall_ms())
+        live.stage()
+        live.finish()
+
+    def _converge(self, tasks: asyncio.TaskGroup) -> None:
+        live, device = self.live, self._device
+        key = (live.spec, list(self._failed), [each.polled for each in self.subscriptions])
+        if key == self._polled:
+            return
+        names = [name for name in live.spec.tags if name not in self._failed]
+        if self._subscribes:
+            self._subscribe(names, tasks)
+            names = [
+                name for each in self.subscriptions for name in each.tags if name in each.polled
+            ]
+        self._stop_pollers()
+        for interval, group in sorted(live.spec.by_interval(names).items()):
+            poller = Poller(interval, group, device, live)
+            self.pollers[poller] = tasks.create_task(poller.run(self._metronome, self._news.set))
+        self._polled = (*key[:2], [each.polled for each in self.subscriptions])
+        self._is_set_up = True
+
+    def _subscribe(self, names: list[str], tasks: asyncio.TaskGroup) -> None:
+        failed = self._failed
+        self._stop_subscriptions(
+            [s for s in self.subscriptions if any(n in s.tags for n in failed)]
+        )
+        new = [name for name in names if not any(name in s.tags for s in self.subscriptions)]
+        if new and len(self.subscriptions) == _MAX_SUBSCRIPTIONS:
+            self._stop_subscriptions(list(self.subscriptions))
+            new = names
+        if new:
+            tags = self.live.spec.whole().part(new)
+            subscription = Subscription(
+                tags, self._device, self.live, on_news=self._news.set, on_lost=self._count_lost
+            )
+            self.subscriptions[subscription] = tasks.create_task(subscription.run())
+
+    def _stop_pollers(self) -> None:
+        while self.pollers:
+            self.pollers.popitem()[1].cancel()
+
+    def _stop_subscriptions(self, subscriptions: list[Subscription]) -> None:
+        for subscription in subscriptions:
+            subscription.cancelled = True
+            self.subscriptions.pop(subscription).cancel()
+
+    def _count_lost(self, values: int) -> None:
+        if values > 0:
+            self.lost, self.lost_at = self.lost + values, self._clock()

@@ -1,0 +1,112 @@
+"""The worker that keeps a bridge's link open, and is proven by the device's replies."""
+
+import asyncio
+import contextlib
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from umhpy._devices.link import Device, Links, Unavailable
+from umhpy._plugin.errors import TagError
+from umhpy._runtime.comparison import Row, either
+from umhpy._runtime.meter import Meter
+from umhpy._runtime.verdict import Degraded, Idle, Running, Starting, Verdict
+from umhpy._runtime.worker import Snapshot, Worker
+
+
+@dataclass(frozen=True)
+class ConnectionConfig:
+    device: Device
+    links: Links
+
+
+class ConnectionSeen(NamedTuple):
+    is_open: bool
+    needs_opening: bool
+    needs_check: bool
+    error: str | None
+    expected_offline: bool
+    can_be_proven: bool
+    has_replied: bool
+    #: For how long it has not replied, once that is too long.
+    overdue: float | None
+
+
+class Connection(Worker[ConnectionConfig, ConnectionSeen]):
+    initial = Starting("connecting")
+    # The link has timeouts of its own, but the wait for a turn on it has none.
+    action_timeout = 1800.0
+
+    @property
+    def meter(self) -> Meter:
+        return self.config.device.meter
+
+    async def run(self) -> None:
+        device = self.config.device
+        async with self.config.links.joined(device):
+            with device.changed.calling(self.wake):
+                self.wake()
+                await asyncio.Event().wait()
+
+    async def observe(self) -> ConnectionSeen:
+        device, now = self.config.device, asyncio.get_running_loop().time()
+        link, settings = device.link, device.settings
+        pause = device.poll_interval or math.inf
+        if device.can_ping:
+            pause = min(pause, settings.check_interval)
+        if device.asked_at is None or device.error:
+            # The read flow asks at its first chance, if it has anything to ask for.
+            check_is_due = device.poll_interval is None
+        else:
+            check_is_due = now - device.asked_at >= settings.check_interval
+        limit = pause + 2 * device.timeout + 3
+        return ConnectionSeen(
+            bool(link and link.driver),
+            bool(link and link.needs_opening(device)),
+            check_is_due and device.can_ping and device.ready,
+            device.error,
+            device.is_expected_offline,
+            pause < math.inf,
+            device.replied_at is not None,
+            limit if now - (device.replied_at or now) > limit else None,
+        )
+
+    @staticmethod
+    def decide(s: Snapshot[ConnectionConfig, ConnectionSeen]) -> Verdict:
+        seen, device = s.seen, s.config.device
+        do = None
+        if seen.needs_opening or seen.needs_check:
+            do = Connection.connect if seen.needs_opening else Connection.check
+        if seen.expected_offline:
+            return Idle(f"offline, as expected at this time: {seen.error}", do)
+        if seen.error:
+            return Degraded(seen.error, do)
+        if not seen.is_open or seen.needs_opening:
+            return Starting(f"connecting to {device.name}", do)
+        if not seen.can_be_proven:
+            return Idle("connected, with no tags to prove it by")
+        if not seen.has_replied:
+            return Starting(f"waiting for the first reply from {device.name}", do)
+        if seen.overdue:
+            return Degraded(f"{device.name} has not replied for {seen.overdue:.0f} s", do)
+        return Running(f"{device.name} answers", do)
+
+    def _compare(self, seen: ConnectionSeen) -> list[Row]:
+        device = self.config.device
+        answers = seen.has_replied and not (seen.error or seen.overdue)
+        return [
+            Row("device", device.settings.device or device.name, None),
+            either("link", "open", seen.is_open, "closed"),
+            either("replies", "in time", answers, seen.error or "none"),
+            Row("timeout", f"{device.settings.timeout:g} s", None),
+        ]
+
+    async def connect(self) -> None:
+        device = self.config.device
+        if device.link:
+            await device.link.open(device)
+
+    async def check(self) -> None:
+        device = self.config.device
+        with contextlib.suppress(Unavailable, TagError):
+            await device.ask(device.probe, lambda driver: driver.ping(device.probe))

@@ -1,0 +1,289 @@
+"""Links, and the devices on them. This is where the four kinds of error take effect."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from umhpy._config.specs import BridgeSpec, link_settings
+from umhpy._plugin.driver import Driver, Tags
+from umhpy._plugin.errors import ConfigError, DeviceError, LinkError, TagError
+from umhpy._runtime.meter import Meter
+from umhpy._util.backoff import new_backoff
+from umhpy._util.errors import describe, in_words
+from umhpy._util.priority_lock import Turns
+from umhpy._util.signal import Signal
+from umhpy._util.text import clean
+
+log = logging.getLogger("umhpy")
+
+_T = TypeVar("_T")
+AnyDriver = Driver[Any, Any]
+AnyTags = Tags[Any, Any]
+
+_CLOSE_TIMEOUT = 2.0
+# When every device on a link has been silent this often in a row, the link itself may be dead.
+_SILENCES = 2
+
+
+class Unavailable(Exception):
+    """The device cannot be asked now. Its `error` says why."""
+
+
+class Unanswered(Exception):
+    """A call that was excused beforehand has had no answer, and the device is not blamed."""
+
+
+class Withdrawn(Exception):
+    """The caller has changed its mind, and has not asked the device."""
+
+
+class Device:
+    """One bridge's end of a link."""
+
+    def __init__(self, spec: BridgeSpec, data_dir: Path) -> None:
+        self.driver = driver = spec.driver
+        self.settings = settings = spec.connection
+        self.folder = data_dir / spec.protocol
+        self.offline = spec.offline
+        self.name = settings.endpoint or "the device"
+        self.link: Link | None = None
+        self.can_ping = driver.ping is not Driver.ping
+        #: The shortest time between polls, if it has tags.
+        self.poll_interval: float | None = None
+        #: What a check asks for.
+        self.probe: AnyTags = Tags(settings, {})
+        #: Why it does not work, from the last failure until the next reply.
+        self.error: str | None = None
+        self.misconfigured = False
+        self.asked_at: float | None = None
+        self.replied_at: float | None = None
+        self.retry_at = 0.0
+        self.silences = 0
+        self.meter = Meter("requests")
+        #: Fires when the link opens, and when the device fails or answers again.
+        self.changed = Signal()
+        #: Held by the write flow, which may need the link for a moment after it is told to stop.
+        self.in_use = asyncio.Lock()
+        self._unreachable = False
+        self._backoff = new_backoff()
+        self._now = asyncio.get_running_loop().time
+
+    @property
+    def ready(self) -> bool:
+        """Whether it may be asked now."""
+        if not (self.link and self.link.driver):
+            return False
+        return not self.error or (not self.misconfigured and self._backoff.ready(self._now()))
+
+    @property
+    def timeout(self) -> float:
+        return self.probe.timeout
+
+    @property
+    def is_expected_offline(self) -> bool:
+        return self._unreachable and bool(self.offline and self.offline.include(time.time()))
+
+    @property
+    def is_answering(self) -> bool:
+        return self.ready and not self.error and self.replied_at is not None
+
+    async def ask(
+        self,
+        tags: AnyTags,
+        work: Callable[[AnyDriver], Awaitable[_T]],
+        *,
+        urgent: bool = False,
+        patience: int = 1,
+        excused: bool = False,
+    ) -> _T:
+        """Like `call`, but in its turn on the link, and within `patience` timeouts of `tags`."""
+        if not (link := self.link):
+            raise Unavailable
+        # A device that has failed may use up a whole timeout, so the others go first.
+        async with link.turns.taken(urgently=urgent, politely=bool(self.error)):
+            began = time.perf_counter()
+            try:
+                result = await self.call(work, patience * tags.timeout, excused=excused)
+            except TagError:
+                self.meter.errors += 1
+                self.answered()
+                raise
+        self.meter.add(1, time.perf_counter() - began)
+        self.answered()
+        return result
+
+    async def call(
+        self,
+        work: Callable[[AnyDriver], Awaitable[_T]],
+        timeout: float | None = None,
+        *,
+        excused: bool = False,
+    ) -> _T:
+        """Raises Unavailable, a TagError, or a driver's bug."""
+        link = self.link
+        if not (link and (driver := link.driver) and self.ready):
+            raise Unavailable
+        self.asked_at = self._now()
+        try:
+            async with asyncio.timeout(timeout):
+                return await work(driver)
+        except (TagError, Withdrawn):
+            raise
+        except Exception as error:
+            if excused and isinstance(error, TimeoutError | DeviceError):
+                raise Unanswered(str(error) or "no reply") from None
+            # A call that ran beside others may outlive its link, and says nothing of the next.
+            if link.driver is driver and not await self._failed(link, error, timeout):
+                raise
+        raise Unavailable
+
+    def answered(self) -> None:
+        news = self.error or self.replied_at is None
+        self.asked_at = self.replied_at = self._now()
+        if news and self.link:
+            self.error, self.silences, self._unreachable = None, 0, False
+            self._backoff.reset()
+            self.link.backoff.reset()
+            self.changed.fire()
+
+    def fail(self, why: str, *, unreachable: bool) -> None:
+        self.error, self._unreachable = clean(why), unreachable
+        self.meter.errors += 1
+        self.changed.fire()
+
+    def refuse_config(self, error: ConfigError) -> None:
+        self.misconfigured = True
+        self.fail(str(error), unreachable=False)
+
+    def forgive(self) -> None:
+        """A new config may have mended it, so it is asked again at once."""
+        self.misconfigured, self.retry_at = False, 0.0
+        self._backoff.reset()
+
+    async def _failed(self, link: "Link", error: Exception, timeout: float | None) -> bool:
+        """Acts on the error by its kind, and tells whether it has one."""
+        if isinstance(error, TimeoutError | DeviceError):
+            silent = isinstance(error, TimeoutError)
+            self.silences = self.silences + 1 if silent else 0
+            self.retry_at = self._backoff.fail(self._now())
+            why = str(error) or "no reply" + (f" within {timeout:g} s" if timeout else "")
+            self.fail(f"{self.name}: {why}", unreachable=silent or _is_offline(error))
+            if all(device.silences >= _SILENCES for device in link.devices):
+                await link.fail(None)
+        elif isinstance(error, ConfigError):
+            self.refuse_config(error)
+        elif isinstance(error, LinkError | OSError | EOFError):
+            await link.fail(f"lost {self.name}: {in_words(error)}")
+        else:
+            # Nobody knows what state the driver is in.
+            await link.fail(f"the driver failed: {describe(error)}", unreachable=False)
+            return False
+        return True
+
+
+class Link:
+    """One driver, shared by the devices at its endpoint."""
+
+    def __init__(self) -> None:
+        self.driver: AnyDriver | None = None
+        self.devices: list[Device] = []
+        self.turns = Turns()
+        self.backoff = new_backoff()
+        self._now = asyncio.get_running_loop().time
+
+    def needs_opening(self, device: Device) -> bool:
+        if self.driver:
+            # The newest device has the newest config.
+            ours, theirs = self.driver.settings, device.settings
+            newest = device is self.devices[-1]
+            return newest and ours is not theirs and link_settings(ours) != link_settings(theirs)
+        return not device.misconfigured and self.backoff.ready(self._now())
+
+    async def open(self, device: Device) -> None:
+        async with self.turns.taken():
+            if not self.needs_opening(device):
+                return
+            await self.close()
+            driver = device.driver(device.settings)
+            driver.folder = device.folder
+            try:
+                async with asyncio.timeout(device.settings.connect_timeout):
+                    await driver.connect()
+            except BaseException as error:
+                await _close(driver)
+                if isinstance(error, ConfigError):
+                    device.refuse_config(error)
+                elif isinstance(error, LinkError | DeviceError | OSError | EOFError):
+                    await self.fail(f"cannot connect to {device.name}: {in_words(error)}")
+                elif isinstance(error, Exception):
+                    await self.fail(f"the driver failed: {describe(error)}", unreachable=False)
+                    raise
+                else:
+                    raise
+            else:
+                self.driver = driver
+                for each in self.devices:
+                    each.asked_at = None
+                    each.changed.fire()
+
+    async def fail(self, why: str | None, *, unreachable: bool = True) -> None:
+        """With no reason, each device keeps the one it has."""
+        self.backoff.fail(self._now())
+        driver, self.driver = self.driver, None
+        if why:
+            for device in self.devices:
+                device.fail(why, unreachable=unreachable)
+        await _close(driver)
+
+    async def close(self) -> None:
+        driver, self.driver = self.driver, None
+        await _close(driver)
+
+
+def _is_offline(error: Exception) -> bool:
+    return isinstance(error, DeviceError) and error.offline
+
+
+async def _close(driver: AnyDriver | None) -> None:
+    try:
+        async with asyncio.timeout(_CLOSE_TIMEOUT):
+            if driver:
+                await driver.close()
+    except Exception as error:
+        log.debug("closing a link failed: %s", describe(error))
+
+
+async def wait_until_unused(in_use: asyncio.Lock) -> None:
+    with contextlib.suppress(TimeoutError, asyncio.CancelledError):
+        await asyncio.wait_for(in_use.acquire(), _CLOSE_TIMEOUT)
+        in_use.release()
+
+
+class Links:
+    def __init__(self) -> None:
+        self._links: dict[object, Link] = {}
+
+    @contextlib.asynccontextmanager
+    async def joined(self, device: Device) -> AsyncIterator[Link]:
+        """The device is on its link for this long. The last to leave closes it."""
+        key = (device.driver, device.settings.endpoint or device)
+        link = device.link = self._links.get(key) or self._links.setdefault(key, Link())
+        link.devices.append(device)
+        link.backoff.reset()
+        try:
+            yield link
+        finally:
+            await wait_until_unused(device.in_use)
+            device.link = None
+            link.devices.remove(device)
+            if not link.devices:
+                # Closed before the next opens: some devices have room for one socket.
+                async with link.turns.taken():
+                    if not link.devices:
+                        await link.close()
+                if not link.devices and self._links.get(key) is link:
+                    del self._links[key]

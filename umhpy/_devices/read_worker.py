@@ -1,0 +1,137 @@
+"""The worker that reads a bridge's tags, and is proven by recent good values."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from umhpy._devices.acquisition import Session
+from umhpy._devices.link import Device
+from umhpy._runtime.comparison import Row, either
+from umhpy._runtime.meter import Meter
+from umhpy._runtime.poll_clock import Metronome
+from umhpy._runtime.verdict import Affected, Degraded, Idle, Running, Starting, Verdict
+from umhpy._runtime.worker import Snapshot, Worker
+from umhpy._tags.table import LiveTags
+from umhpy._util.errors import describe
+from umhpy._util.text import clean, count
+
+# How long the flow stays degraded after values were dropped on their way to it.
+_LOSS_SHOWN = 60.0
+_WAITING = "waiting for the first values"
+
+
+@dataclass(frozen=True)
+class ReadConfig:
+    device: Device
+    live: LiveTags
+    metronome: Metronome
+
+
+class ReadSeen(NamedTuple):
+    error: str | None
+    expected_offline: bool
+    has_values: bool = False
+    stuck: bool = False
+    quiet: bool = False
+    #: An interval that the device cannot keep up with.
+    too_short: float | None = None
+    tags: int = 0
+    uncertain: int = 0
+    bad: int = 0
+    first_bad: tuple[str, str] | None = None
+    withheld: str | None = None
+    lost: int = 0
+    lost_lately: bool = False
+    note: str = ""
+
+
+class ReadFlow(Worker[ReadConfig, ReadSeen]):
+    initial = Starting(_WAITING)
+    # Browsing and subscribing to thousands of tags takes a while.
+    start_timeout = 30.0
+    _session: tuple[ReadConfig, Session] | None = None
+
+    @property
+    def meter(self) -> Meter:
+        return self.config.live.meter
+
+    async def run(self) -> None:
+        config = self.config
+        self._session = config, Session(config.device, config.live, config.metronome, self.wake)
+        try:
+            await self._session[1].run()
+        except Exception as error:
+            config.live.fail(clean(f"the read flow failed: {describe(error)}"))
+            raise
+
+    async def observe(self) -> ReadSeen:
+        device, live = self.config.device, self.config.live
+        if not self._session or self._session[0] is not self.config:
+            return ReadSeen(device.error, device.is_expected_offline)
+        session = self._session[1]
+        pollers, subscriptions = session.pollers, session.subscriptions
+        _, _, uncertain, bad = live.table.counts()
+        found = live.table.first_bad() if bad else None
+        return ReadSeen(
+            error=device.error or session.trouble,
+            expected_offline=device.is_expected_offline,
+            has_values=session.has_values,
+            stuck=any(poller.is_stuck for poller in pollers),
+            quiet=any(each.is_quiet for each in subscriptions),
+            too_short=next((poller.interval for poller in pollers if poller.is_too_slow), None),
+            tags=len(live.names),
+            uncertain=uncertain,
+            bad=bad,
+            first_bad=found and (live.names[found[0]], found[1]),
+            withheld=session.withheld,
+            lost=session.lost,
+            lost_lately=asyncio.get_running_loop().time() - session.lost_at < _LOSS_SHOWN,
+            note="; ".join(each.text for each in subscriptions if each.text),
+        )
+
+    @staticmethod
+    def decide(s: Snapshot[ReadConfig, ReadSeen]) -> Verdict:
+        seen = s.seen
+        if not s.config.live.source.tags:
+            return Idle("it has no tags")
+        if seen.expected_offline:
+            return Idle("the device is offline, as expected at this time")
+        if seen.error:
+            return Affected(f"no values: {seen.error}")
+        if seen.stuck:
+            return Degraded("no values: its requests wait too long for their turn on the link")
+        if seen.quiet:
+            return Degraded("no values: the subscription has gone quiet, keep-alives and all")
+        if not seen.has_values:
+            return Starting(_WAITING)
+        note = f" ({seen.note})" if seen.note else ""
+        if seen.first_bad:
+            name, why = seen.first_bad
+            return Degraded(
+                f"{seen.bad:,} of {count(seen.tags, 'tag')} bad{note}, first {name}: {why}"
+            )
+        if seen.withheld:
+            return Degraded(seen.withheld)
+        lost = f"at least {count(seen.lost, 'value')} dropped"
+        if seen.lost_lately:
+            return Degraded(f"{lost} on the way here; they may come too fast{note}")
+        if seen.too_short:
+            return Degraded(
+                f"a poll takes longer than its interval of {seen.too_short:g} s, so polls are "
+                "skipped; lengthen the interval, or read fewer tags"
+            )
+        uncertain = f", {seen.uncertain:,} uncertain" if seen.uncertain else ""
+        earlier = f"; {lost} in the past" if seen.lost else ""
+        return Running(f"reading {count(seen.tags, 'tag')}{uncertain}{note}{earlier}")
+
+    def _compare(self, seen: ReadSeen) -> list[Row]:
+        live = self.config.live
+        flowing = seen.has_values and not (seen.error or seen.stuck or seen.quiet)
+        interval = f"{seen.too_short or live.spec.read.interval:g} s"
+        return [
+            either("values", "arriving", flowing, seen.error or "none"),
+            Row("good tags", len(live.names), live.table.counts()[1]),
+            Row("bad tags", 0, seen.bad),
+            either("interval", interval, not seen.too_short, "longer"),
+            Row("values dropped", 0, seen.lost),
+        ]

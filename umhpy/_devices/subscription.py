@@ -1,0 +1,95 @@
+"""One call of a driver's `subscribe`, and the sink that it feeds."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterable
+
+from umhpy._devices.link import AnyTags, Device
+from umhpy._devices.poll_plan import put
+from umhpy._plugin.driver import Result
+from umhpy._plugin.errors import TagError
+from umhpy._tags.table import LiveTags
+from umhpy._util.clock import wall_ms
+from umhpy._util.text import clean
+
+_QUIET_LIMIT = 8.0
+# Heartbeats need no finer grain, and a confirmation costs time for every tag.
+_CONFIRM_EVERY = 0.5
+
+
+class Subscription:
+    def __init__(
+        self,
+        tags: AnyTags,
+        device: Device,
+        live: LiveTags,
+        *,
+        on_news: Callable[[], None],
+        on_lost: Callable[[int], None],
+    ) -> None:
+        self.tags = tags
+        self.polled: frozenset[str] = frozenset()
+        self.text = ""
+        self.has_spoken = False
+        self.cancelled = False
+        self._on_lost = on_lost
+        self._thread = threading.get_ident()
+        self._device = device
+        self._live = live
+        self._on_news = on_news
+        self._clock = asyncio.get_running_loop().time
+        self._spoke_at = self._confirmed_at = 0.0
+        self._pushed: tuple[object, list[int]] = (None, [])
+
+    async def run(self) -> None:
+        try:
+            await self._device.call(lambda driver: driver.subscribe(self.tags, self))
+        except TagError as error:
+            raise RuntimeError(f"subscribe() must put a TagError, not raise it: {error}") from None
+        raise RuntimeError("the driver's subscribe() returned")
+
+    @property
+    def is_needed(self) -> bool:
+        return len(self.polled) < len(self.tags)
+
+    @property
+    def is_quiet(self) -> bool:
+        return self.is_needed and self.has_spoken and self._clock() - self._spoke_at > _QUIET_LIMIT
+
+    def put(self, results: Iterable[tuple[str, Result]]) -> None:
+        self._check_thread()
+        if self.cancelled:
+            return
+        live, time_ms, now = self._live, wall_ms(), self._clock()
+        table, index_of, counts = live.table, live.index_of, live.table.counts()
+        self._device.answered()
+        for name, result in results:
+            put(table, index_of[name], result, time_ms, now)
+        if now - self._confirmed_at >= _CONFIRM_EVERY:
+            if self._pushed[0] is not table:
+                self._pushed = (table, [index_of[n] for n in self.tags if n not in self.polled])
+            live.confirm(self._pushed[1], time_ms, now)
+            self._confirmed_at = now
+        live.stage()
+        live.finish()
+        was_quiet, self._spoke_at = self.is_quiet, now
+        if was_quiet or not self.has_spoken or counts != table.counts():
+            self.has_spoken = True
+            self._on_news()
+
+    def poll(self, names: Iterable[str]) -> None:
+        self._check_thread()
+        self.polled, self._pushed = frozenset(n for n in names if n in self.tags), (None, [])
+        self._on_news()
+
+    def lost(self, values: int) -> None:
+        self._check_thread()
+        self._on_lost(values)
+
+    def note(self, text: str) -> None:
+        self._check_thread()
+        self.text = clean(text)
+
+    def _check_thread(self) -> None:
+        if threading.get_ident() != self._thread:
+            raise RuntimeError("a sink was called from a thread; use loop.call_soon_threadsafe")

@@ -1,0 +1,78 @@
+"""The worker for one output. It is proven by the broker's acknowledgements."""
+
+from functools import cached_property
+
+from umhpy._outputs.connection import DEGRADED_AFTER, OutputConfig, OutputSeen, Uplink
+from umhpy._runtime.comparison import Row, either
+from umhpy._runtime.meter import Meter
+from umhpy._runtime.verdict import Degraded, Idle, Running, Starting, Verdict
+from umhpy._runtime.worker import Snapshot, Worker
+from umhpy._util.text import count
+
+
+class OutputWorker(Worker[OutputConfig, OutputSeen]):
+    initial = Starting("connecting")
+    _uplink: Uplink | None = None
+
+    @cached_property
+    def meter(self) -> Meter:
+        return Meter("messages")
+
+    async def run(self) -> None:
+        self._uplink = Uplink(self.config, self.meter, self.wake)
+        await self._uplink.run()
+
+    async def observe(self) -> OutputSeen:
+        uplink = self._uplink
+        return uplink.look() if uplink and uplink.config is self.config else OutputSeen()
+
+    @staticmethod
+    def decide(s: Snapshot[OutputConfig, OutputSeen]) -> Verdict:
+        seen, spec = s.seen, s.config.spec
+        broker = spec.settings.endpoint
+        if seen.error:
+            return Degraded(seen.error)
+        if not seen.connected:
+            return Starting(f"connecting to {broker}")
+        if seen.stalled:
+            return Degraded(f"{broker} has acknowledged nothing for {DEGRADED_AFTER:g} s")
+        if seen.held:
+            topics, first, why = seen.held
+            return Degraded(
+                f"{broker} refuses {count(topics, 'topic')} ({why}), first {first}; "
+                "the store keeps their values until it takes them, or `exclude` gives them up"
+            )
+        if seen.status_refusal:
+            return Degraded(f"{broker} refuses {spec.status_base}/# ({seen.status_refusal})")
+        if seen.subscription_refusal:
+            topic, why = seen.subscription_refusal
+            return Degraded(
+                f"{broker} refuses a subscription to {topic} ({why}), so no writes come"
+            )
+        if seen.set_aside:
+            messages, topic, why = seen.set_aside
+            what = f"{count(messages, 'message')} set aside"
+            return Degraded(f"{what}: {broker} refused the last, on {topic} ({why})")
+        if seen.falling_behind:
+            return Degraded(f"values come faster than {broker} takes them; the backlog grows")
+        if seen.subscribing:
+            return Starting(f"subscribing to writes at {broker}")
+        if seen.acknowledged:
+            return Running(f"delivering to {broker}")
+        if seen.idle:
+            return Idle(f"connected to {broker}, with nothing to send yet")
+        return Starting(f"waiting for the first acknowledgement from {broker}")
+
+    def _compare(self, seen: OutputSeen) -> list[Row]:
+        settings, is_acknowledged = (
+            self.config.spec.settings,
+            seen.acknowledged and not seen.stalled,
+        )
+        return [
+            Row("broker", settings.endpoint, None),
+            either("connection", "open", seen.connected, seen.error or "closed"),
+            either("acknowledgements", "in time", is_acknowledged, "none"),
+            either("backlog", "not growing", seen.connected and not seen.falling_behind, "growing"),
+            Row("refused topics", 0, len(self.config.cursor.held)),
+            Row("format", settings.format, None),
+        ]

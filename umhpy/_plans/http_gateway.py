@@ -1,0 +1,134 @@
+"""The gateway of a local agent: the one that runs a config on this machine, through its API."""
+
+import asyncio
+import base64
+import contextlib
+import hashlib
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from umhpy._config import api_locator
+from umhpy._config.editing.editor import CannotEdit, replace_file
+from umhpy._plans.gateway import Change, TagState
+from umhpy._plans.http import Api, NotSent, trusting
+from umhpy._plans.messages import Unreachable
+from umhpy._plugin.step import StepFailed
+from umhpy._util.errors import in_words
+
+_TIMEOUT = 5.0
+# The step's own timeout comes first.
+_PATIENT = 86400.0
+# A new config reaches the workers within a few turns of the gateway's event loop.
+_SPREAD = 0.25
+
+
+class Beside:
+    def __init__(self, main: Path, conceal: Callable[[str], None]) -> None:
+        self._main = main
+        self._conceal = conceal
+        self._was_restored = False
+
+    async def health(self, path: str) -> tuple[str, str]:
+        answer = await self._get("/api/v1/workers")
+        for report in answer["workers"]:
+            if report["path"] == path:
+                if report["valid_until_ms"] < answer["now_ms"]:
+                    return "unknown", "its last report has run out"
+                return report["health"], report["reason"]
+        raise Unreachable(f"there is no worker {path}")
+
+    async def tag(self, bridge: str, tag: str) -> TagState:
+        query = urlencode({"bridge": bridge, "name": tag})
+        if not (entries := (await self._get(f"/api/v1/tags?{query}"))["tags"]):
+            raise Unreachable(f"{bridge} has no tag {tag}")
+        entry, form = entries[0], entries[0]["write"] or {}
+        reading = entry["value"], entry["timestamp_ms"], entry["quality"], entry["unchecked_ms"]
+        return TagState(*reading, form.get("kind") == "text", form.get("choices") or ())
+
+    async def write(self, bridge: str, tag: str, request: dict[str, Any]) -> dict[str, Any]:
+        route = f"/api/v1/bridges/{quote(bridge)}/tags/{quote(tag)}/write"
+        answer = await self._change("POST", route, request)
+        if "result" not in answer:
+            raise StepFailed(answer["error"])
+        return answer
+
+    async def apply(
+        self, file: str | None, text: str, note: Callable[[Change], Awaitable[None]]
+    ) -> None:
+        name, self._was_restored = file or self._main.name, False
+        shown = await self._ask("GET", f"/api/v1/config?{urlencode({'file': name})}")
+        if "error" in shown:
+            raise StepFailed(shown["error"])
+        # The API shows no secrets, and would not take back a variable that the new text drops.
+        change = {"file": name, "earlier": base64.b64encode(self._bytes(name)).decode()}
+        await note(change)
+        body = {"file": name, "text": text, "version": shown["version"]}
+        answer = await self._change("PUT", "/api/v1/config", body)
+        await note(change | {"after": hashlib.sha256(self._bytes(name)).hexdigest()})
+        if "error" in answer:
+            raise StepFailed(answer["error"])
+
+    async def restore(self, change: Change) -> None:
+        name, earlier = change["file"], base64.b64decode(change["earlier"])
+        self._was_restored = True
+        if (now := self._bytes(name)) == earlier:
+            return
+        if change.get("after") not in (None, hashlib.sha256(now).hexdigest()):
+            raise StepFailed(f"someone else has changed {name} meanwhile")
+        try:
+            await asyncio.to_thread(
+                replace_file, (self._main.parent / name).resolve(), now, earlier
+            )
+        except (OSError, CannotEdit) as error:
+            raise StepFailed(f"cannot save {name}: {in_words(error)}") from None
+
+    async def check_current(self) -> None:
+        try:
+            shown = await self._get("/api/v1/config")
+        except NotSent:
+            # It may have ended with a killed controller, and will read the file when it starts.
+            if self._was_restored:
+                return
+            raise
+        body = {"file": shown["file"], "text": shown["text"]}
+        preview = await self._ask("POST", "/api/v1/config/preview", body, _PATIENT)
+        if preview.get("problems"):
+            raise StepFailed(preview["problems"][0]["cause"])
+        await asyncio.sleep(_SPREAD)
+        if preview.get("changes") != []:
+            raise Unreachable(preview.get("error", "the gateway has not taken up the saved config"))
+
+    def _bytes(self, name: str) -> bytes:
+        try:
+            return (self._main.parent / name).read_bytes()
+        except OSError as error:
+            raise StepFailed(f"cannot read {name}: {in_words(error)}") from None
+
+    async def _get(self, route: str) -> dict[str, Any]:
+        if "error" in (answer := await self._ask("GET", route)):
+            raise Unreachable(answer["error"])
+        return answer
+
+    async def _change(self, method: str, route: str, body: object) -> dict[str, Any]:
+        try:
+            return await self._ask(method, route, body, _PATIENT)
+        except NotSent:
+            raise
+        except Unreachable as error:
+            raise StepFailed(f"whether it was carried out is unknown: {error}") from None
+
+    async def _ask(
+        self, method: str, route: str, body: object = None, timeout: float = _TIMEOUT
+    ) -> dict[str, Any]:
+        # Looked up each time: an earlier step may have started the gateway, or moved its API.
+        found = api_locator.find(self._main)
+        if not found.url:
+            raise NotSent(f"no gateway is running for {self._main}")
+        self._conceal(found.token or "")
+        tls = trusting(found.certificate, any_name=True) if found.url.startswith("https") else None
+        with contextlib.closing(Api(found.url, found.token, tls)) as api:
+            data = b"" if body is None else json.dumps(body).encode()
+            return (await api.ask(method, route, data, timeout)).json()

@@ -1,0 +1,181 @@
+"""A worker's two kinds of background work: its actions and its data loop."""
+
+import asyncio
+import contextvars
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from umhpy._runtime.events import Events, acting
+from umhpy._runtime.timing import Timing
+from umhpy._runtime.verdict import Action, Verdict, name_of
+from umhpy._runtime.worker import Worker
+from umhpy._util.backoff import new_backoff
+from umhpy._util.errors import describe
+from umhpy._util.text import clean
+
+# A data loop that has lasted this long starts its back-off anew.
+_STEADY = 60.0
+# How many actions may follow one another within half an interval.
+_BURST = 8
+
+
+class Fault(NamedTuple):
+    reason: str
+    error: BaseException | None = None
+
+
+async def attempt(work: Callable[[], Awaitable[object]]) -> BaseException | None:
+    """How `work` failed, if it did. A Rust panic and `sys.exit` are failures like any other."""
+    try:
+        await work()
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
+        return error
+    return None
+
+
+class Job:
+    """At most one task at a time, with a back-off after it fails."""
+
+    def __init__(self, path: str, wake_at: Callable[[float], None]) -> None:
+        self.task: asyncio.Task[BaseException | None] | None = None
+        self.fault: Fault | None = None
+        self._loop = asyncio.get_running_loop()
+        self._path = path
+        self._wake_at = wake_at
+        self._backoff = new_backoff()
+        self._started = self._retry_at = -math.inf
+        self._dropped_at: float | None = None
+
+    def drop(self) -> None:
+        """Cancels the task, and forgets its outcome and all failures before it."""
+        self._forgive()
+        self._started = -math.inf
+        if self.task and self._dropped_at is None:
+            self._dropped_at = self._loop.time()
+            self.task.cancel()
+
+    def check_dropped(self, what: str, patience: float) -> None:
+        if self._dropped_at is not None and self._loop.time() - self._dropped_at > patience:
+            self.fault = Fault(f"{what} of the earlier config does not end")
+            if self.task:
+                self.task.cancel()
+
+    def _forgive(self) -> None:
+        self.fault, self._retry_at = None, -math.inf
+        self._backoff.reset()
+
+    def _may_start(self) -> bool:
+        if self._loop.time() >= self._retry_at:
+            return True
+        # Asked for in each cycle, because a worker has one alarm and an earlier one displaces it.
+        self._wake_at(self._retry_at)
+        return False
+
+    def _start(self, work: Callable[[], Awaitable[object]]) -> None:
+        self._started = self._loop.time()
+        context = contextvars.copy_context()
+        context.run(acting.set, self._path)
+        self.task = self._loop.create_task(attempt(work), context=context)
+        self.task.add_done_callback(self._done)
+
+    def _done(self, task: asyncio.Task[BaseException | None]) -> None:
+        self.task = None
+        if self._dropped_at is None:
+            self._ended(asyncio.CancelledError() if task.cancelled() else task.result())
+        else:
+            self._dropped_at = self.fault = None
+        self._wake_at(0)
+
+    def _ended(self, error: BaseException | None) -> None:
+        raise NotImplementedError
+
+    def _fail(self, fault: Fault) -> None:
+        self.fault, self._retry_at = fault, self._backoff.fail(self._loop.time())
+
+
+class Actions(Job):
+    def __init__(self, path: str, wake_at: Callable[[float], None], events: Events) -> None:
+        super().__init__(path, wake_at)
+        self._events = events
+        self._reason = ""
+        self._last: Action | None = None
+        self._timed_out = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._starts: deque[float] = deque([-math.inf] * _BURST, maxlen=_BURST)
+
+    def ask(self, worker: Worker[Any, Any], timing: Timing, verdict: Verdict, fresh: bool) -> None:
+        """`fresh` says that the observation behind this began after the last action ended."""
+        action = verdict.do
+        if self.task:
+            self.check_dropped("an action", timing.stop_timeout)
+        elif not fresh:
+            return
+        elif action is None:
+            self._forgive()
+        elif self._may_start() and not self._too_soon(action, timing.interval / 2):
+            self._last, self._reason, self._timed_out = action, verdict.reason, False
+            self._start(lambda: action(worker))
+            self._starts.append(self._started)
+            self._set_timer(action, timing.action_timeout)
+
+    def _too_soon(self, action: Action, pause: float) -> bool:
+        """Actions that succeed and do not help would otherwise run in a tight loop."""
+        if self.fault:
+            return False
+        since = self._started if action == self._last else self._starts[0]
+        return self._loop.time() < since + pause
+
+    def _set_timer(self, action: Action, timeout: float) -> None:
+        if timeout < math.inf:
+            self._timer = self._loop.call_later(timeout, self._time_out, action, timeout)
+
+    def _time_out(self, action: Action, timeout: float) -> None:
+        if self.task and self._dropped_at is None:
+            self._timed_out = True
+            self._fail(Fault(f"{name_of(action)} did not finish within {timeout:g} s"))
+            self.task.cancel()
+            # It may swallow the cancellation.
+            self._set_timer(action, timeout)
+            self._wake_at(0)
+
+    def _done(self, task: asyncio.Task[BaseException | None]) -> None:
+        if self._timer:
+            self._timer.cancel()
+        super()._done(task)
+
+    def _ended(self, error: BaseException | None) -> None:
+        assert self._last
+        name = name_of(self._last)
+        if not self._timed_out:
+            if error is None:
+                self._forgive()
+            else:
+                self._fail(Fault(f"{name} failed: {describe(error)}", error))
+        self._events.did(name, clean(self._reason), self.fault and clean(self.fault.reason))
+
+
+class DataLoop(Job):
+    # How long the restarted loop must last before the fault is taken back.
+    _proof = 1.0
+
+    def keep_running(self, worker: Worker[Any, Any], timing: Timing) -> None:
+        if not self.task:
+            if self._may_start():
+                self._start(worker.run)
+        elif self._dropped_at is not None:
+            self.check_dropped("the data loop", timing.stop_timeout)
+        elif self.fault and self._loop.time() - self._started >= self._proof:
+            self.fault = None
+
+    def _ended(self, error: BaseException | None) -> None:
+        lasted = self._loop.time() - self._started
+        if lasted > _STEADY:
+            self._backoff.reset()
+        # Else a loop that fails a little after each start would be green in between.
+        self._proof = 1.0 if lasted > _STEADY else min(1.0 + lasted, 10.0)
+        what = "ended" if error is None else f"failed: {describe(error)}"
+        self._fail(Fault(f"its data loop {what}", error))

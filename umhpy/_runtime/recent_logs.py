@@ -1,0 +1,36 @@
+"""The newest log lines, each filed under the worker that it is about."""
+
+import logging
+from collections import deque
+from typing import Any
+
+from umhpy._runtime.events import acting
+from umhpy._util.text import clean
+
+_KEPT = 1000
+_SHOWN = 100
+
+
+class Logbook(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: deque[tuple[str, int, str, str]] = deque(maxlen=_KEPT)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        path = getattr(record, "worker", None) or acting.get() or ""
+        try:
+            message = clean(record.getMessage())
+        except Exception:
+            self.handleError(record)
+        else:
+            time_ms = int(record.created * 1000)
+            self._lines.append((f"{path}/", time_ms, record.levelname.lower(), message))
+
+    def lines(self, path: str | None) -> list[dict[str, Any]]:
+        """Of a worker and those below it, or of all. Newest first."""
+        prefix = f"{path}/" if path else ""
+        found = [line for line in self._lines.copy() if line[0].startswith(prefix)]
+        return [
+            {"time_ms": time_ms, "level": level, "message": message}
+            for _, time_ms, level, message in reversed(found[-_SHOWN:])
+        ]

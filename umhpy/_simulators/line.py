@@ -1,0 +1,117 @@
+"""The machines of the line, and the config that reads them."""
+
+import contextlib
+import math
+import struct
+import time
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from umhpy._simulators.opcua_server import Values, simulated_server
+from umhpy._simulators.plc import simulated_plc
+from umhpy._simulators.press import Press
+
+_CONFIG = """\
+version: 1
+name: demo
+location: acme.line1
+api: {{listen: "127.0.0.1:{api}"}}
+# With a broker at hand:
+# outputs:
+#   plant: {{type: mqtt, url: "mqtt://127.0.0.1:1883"}}
+bridges:
+  press:
+    protocol: modbus
+    connection: {{url: "tcp://127.0.0.1:{press}"}}
+    tags:
+      force: {{address: "holding:0", type: float32, unit: kN}}
+      strokes: {{address: "holding:2", type: uint32}}
+      state: {{address: "holding:4", enum: {{0: locked, 1: running}}}}
+      permit:
+        address: "holding:5"
+        enum: {{0: none, 1: granted}}
+        write: {{mode: hold, lease: 2s, safe: none}}
+  oven:
+    protocol: modbus
+    connection: {{url: "tcp://127.0.0.1:{oven}"}}
+    tags:
+      temperature: {{address: "holding:0", type: int16, scale: 0.1, unit: °C}}
+      recipe: {{address: "holding:1", type: string, length: 4}}
+  belt:
+    protocol: modbus
+    connection: {{url: "tcp://127.0.0.1:{belt}"}}
+    tags:
+      speed: {{address: "holding:0", scale: 0.01, unit: m/s}}
+      mode: {{address: "holding:1", enum: {{0: waiting, 1: moving}}}}
+  arm:
+    protocol: opcua
+    connection: {{url: "opc.tcp://127.0.0.1:{arm}", security: none, timeout: 1s}}
+    tags:
+      joint: {{address: /Objects/Joint, browse: true}}
+"""
+
+
+def _oven(seconds: float) -> bytes:
+    return struct.pack(">h8s", round(1800 + 25 * math.sin(seconds / 5)), b"CURE-12")
+
+
+def _belt(seconds: float) -> bytes:
+    moving = seconds % 12 < 9
+    return struct.pack(">HH", moving * round(85 + 4 * math.sin(seconds)), moving)
+
+
+def _arm(seconds: float) -> Values:
+    angle = round(90 * math.sin(seconds / 2), 1)
+    return {"angle": angle, "gripper": "closed" if math.cos(seconds / 2) > 0 else "open"}
+
+
+#: The names are short, since the demo lists them on one line of 80 columns.
+MACHINES = ("press", "oven", "belt", "arm")
+
+#: Where they listen for a gateway other than the demo's.
+URLS = {
+    "press": "tcp://{}:5020",
+    "oven": "tcp://{}:5021",
+    "belt": "tcp://{}:5022",
+    "arm": "opc.tcp://{}:4840",
+}
+
+_T = TypeVar("_T")
+
+
+@contextlib.asynccontextmanager
+async def simulated_machines(
+    is_broken: Callable[[str], bool], host: str | None = None
+) -> AsyncIterator[dict[str, int]]:
+    """Gives their ports: on `host` those of `URLS`, and without one any that are free."""
+    start, press = time.monotonic(), Press()
+
+    def state(name: str, machine: Callable[[float], _T]) -> _T | None:
+        return None if is_broken(name) else machine(time.monotonic() - start)
+
+    def at(name: str) -> tuple[str, int]:
+        return (host, int(URLS[name].rpartition(":")[2])) if host else ("127.0.0.1", 0)
+
+    async with contextlib.AsyncExitStack() as stack:
+        machines = {
+            "press": simulated_plc(
+                partial(state, "press", press.registers), at("press"), press.write
+            ),
+            "oven": simulated_plc(partial(state, "oven", _oven), at("oven")),
+            "belt": simulated_plc(partial(state, "belt", _belt), at("belt")),
+            "arm": simulated_server(
+                "Joint", partial(state, "arm", _arm), {"angle": "°"}, at("arm")
+            ),
+        }
+        yield {name: await stack.enter_async_context(each) for name, each in machines.items()}
+
+
+@contextlib.asynccontextmanager
+async def simulated_line(folder: Path, api_port: int) -> AsyncIterator[Path]:
+    """Gives the path of the line's config. A machine hangs while `<name>.broken` is in `folder`."""
+    async with simulated_machines(lambda name: (folder / f"{name}.broken").exists()) as ports:
+        path = folder / "umhpy.yaml"
+        path.write_text(_CONFIG.format(api=api_port, **ports), encoding="utf-8")
+        yield path

@@ -1,0 +1,57 @@
+"""Putting the tags that a device lists in the place of the configured ones."""
+
+from collections import Counter
+from collections.abc import Container, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from umhpy._config.specs import BridgeSpec
+from umhpy._config.tags import MAX_TAGS
+from umhpy._plugin.errors import TagError
+from umhpy._plugin.names import mapped
+from umhpy._plugin.tag import Tag
+from umhpy._util.text import clean, count
+
+Found = Mapping[str, Mapping[tuple[str, ...], Tag] | TagError]
+
+
+class Discovery(NamedTuple):
+    spec: BridgeSpec
+    #: Configured tags that the device could not resolve, and why.
+    failed: dict[str, str]
+    #: Says which tags got no topic, if any.
+    withheld: str | None
+
+
+def discovered(spec: BridgeSpec, found: Found, taken: Container[str] = ()) -> Discovery:
+    """`taken` holds the names of other bridges' tags at the same location."""
+    tags: dict[str, Tag] = {}
+    failed: dict[str, str] = {}
+    listed: list[tuple[str, str, Tag]] = []
+    withheld: list[str] = []
+    for name, configured in spec.tags.items():
+        below = found.get(name, {(): configured})
+        if isinstance(below, TagError) or not below:
+            tags[name], failed[name] = configured, clean(str(below or "there is no tag below it"))
+            continue
+        for path, tag in below.items():
+            shown = ".".join([spec.originals.get(name, name), *path])
+            try:
+                if path:
+                    listed.append((mapped(".".join([name, *map(mapped, path)])), shown, tag))
+                else:
+                    tags[name] = tag
+            except ValueError as error:
+                withheld.append(f"{shown} {error}")
+    originals = dict(spec.originals)
+    uses = Counter(name for name, _, _ in listed)
+    for name, shown, tag in listed:
+        if uses[name] > 1 or name in tags or name in taken:
+            withheld.append(f"{shown} gets the same topic ({name}) as another tag")
+        elif len(tags) >= MAX_TAGS:
+            withheld.append(f"{shown} is past the limit of {MAX_TAGS:,} tags")
+        else:
+            tags[name] = tag
+            originals |= {name: shown} if shown != name else {}
+    why = f"{count(len(withheld), 'tag')} withheld: {withheld[0]}" if withheld else None
+    return Discovery(replace(spec, tags=tags, originals=originals), failed, why)

@@ -1,0 +1,112 @@
+"""The tags of one bridge, with their current values."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from math import inf
+
+from umhpy import _core
+from umhpy._config.specs import BridgeSpec
+from umhpy._plugin.driver import Value
+from umhpy._plugin.tag import Tag, scaling
+from umhpy._runtime.meter import Meter
+from umhpy._util.clock import wall_ms
+
+
+def compile_table(spec: BridgeSpec, layout: int, *, always: bool = False) -> _core.Table:
+    rules = {key: rule_of(tag) for key, tag in {id(tag): tag for tag in spec.tags.values()}.items()}
+    each = [rules[id(tag)] for tag in spec.tags.values()]
+    return _core.Table(layout, each, spec.read.heartbeat, always or spec.read.publish == "always")
+
+
+def rule_of(tag: Tag) -> _core.Rule:
+    clamp = None
+    if tag.scaled_range and tag.clamp != "none":
+        low, high = sorted(map(float, tag.scaled_range))
+        clamp = (-inf if tag.clamp == "high" else low, inf if tag.clamp == "low" else high)
+    return _core.Rule(scaling(tag), clamp, tag.deadband, tag.enum)
+
+
+def unchecked_ms(table: _core.Table, index: int) -> int | None:
+    """For how long the device has neither given nor confirmed the tag's value."""
+    at = table.checked_at(index)
+    return None if at is None else round((asyncio.get_running_loop().time() - at) * 1000)
+
+
+class LiveTags(ABC):
+    """One bridge's tags under one config."""
+
+    def __init__(self, source: BridgeSpec) -> None:
+        #: As configured.
+        self.source = source
+        #: With the tags that the device has listed.
+        self.spec = source
+        self.names = list(source.tags)
+        self.table = self._compile(source)
+        #: It counts the values that are stored, and times the polls.
+        self.meter = Meter("values")
+        #: Its config is gone. Its workers may take a while to follow, and must read no more.
+        self.is_retired = False
+        self._failed_for: str | None = None
+
+    @cached_property
+    def index_of(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names)}
+
+    def value(self, name: str) -> Value | None:
+        """The tag's value, if there is such a tag and it is good."""
+        value, _, quality = (
+            self.table.get(self.index_of[name]) if name in self.index_of else (None, 0, "")
+        )
+        return value if quality == "good" else None
+
+    def stage(self) -> None:
+        """Makes what has been read safe, as part of the poll that is under way."""
+        self._failed_for = None
+        if piece := self.table.take():
+            self._put(*piece)
+
+    def confirm(self, indexes: Sequence[int], time_ms: int, now: float) -> None:
+        """The device says that these tags are as they were."""
+        self.table.confirm(indexes, time_ms, now)
+
+    def fail(self, why: str) -> None:
+        """Makes every tag bad."""
+        if why != self._failed_for:
+            self.table.fail(None, why, wall_ms())
+            self.stage()
+            self.finish()
+            self._failed_for = why
+
+    def become(self, spec: BridgeSpec) -> None:
+        earlier = (self.spec, self.table)
+        self.spec, self.names, self.table = spec, list(spec.tags), self._compile(spec)
+        vars(self).pop("index_of", None)
+        self._failed_for = None
+        self.adopt(*earlier)
+
+    def adopt(self, old: BridgeSpec, table: _core.Table) -> None:
+        """Takes over the tags that have not changed, so they are not announced again."""
+        new = self.spec
+        if (old.connection, old.base, old.contract) == (new.connection, new.base, new.contract):
+            pairs = [
+                (self.index_of[name], index)
+                for index, (name, tag) in enumerate(old.tags.items())
+                if new.tags.get(name) == tag
+            ]
+            self.table.adopt(table, pairs)
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Ends the poll that is under way."""
+
+    @abstractmethod
+    async def neighbours(self) -> set[str]:
+        """The names of other bridges' tags at this location."""
+
+    @abstractmethod
+    def _compile(self, spec: BridgeSpec) -> _core.Table: ...
+
+    @abstractmethod
+    def _put(self, piece: bytes, values: int) -> None: ...

@@ -1,0 +1,8 @@
+"""The wall clock."""
+
+import time
+
+
+def wall_ms() -> int:
+    """The time for stamps. Deadlines use the event loop's monotonic clock."""
+    return time.time_ns() // 1_000_000

@@ -1,0 +1,99 @@
+"""What a write flow needs of its device, which may be in another process."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from operator import methodcaller
+from typing import Protocol
+
+from umhpy._devices.link import AnyDriver, AnyTags, Device, Withdrawn
+from umhpy._devices.poll_plan import planned
+from umhpy._plugin.driver import Reading, Results, Value
+from umhpy._plugin.errors import TagError
+from umhpy._tags.table import LiveTags
+from umhpy._util.signal import Signal
+
+Raw = dict[str, Value | TagError]
+
+
+class DeviceState(Protocol):
+    """As on a `Device`."""
+
+    changed: Signal
+    in_use: asyncio.Lock
+
+    @property
+    def error(self) -> str | None: ...
+    @property
+    def is_answering(self) -> bool: ...
+    @property
+    def is_expected_offline(self) -> bool: ...
+    @property
+    def timeout(self) -> float: ...
+
+
+class Access(Protocol):
+    async def read(self, names: list[str], *, urgent: bool = False) -> Raw:
+        """Raw values. Raises Unavailable."""
+
+    async def write(
+        self, name: str, raw: Value, deadline: float, may_send: Callable[[], Awaitable[bool]]
+    ) -> None:
+        """When its turn on the link has come, `may_send` has the last word.
+
+        Raises Withdrawn if it was not sent, a TagError if it was refused, and Unavailable.
+        """
+
+
+class NearAccess:
+    def __init__(self, device: Device, live: LiveTags) -> None:
+        self._device = device
+        self._live = live
+
+    async def read(self, names: list[str], *, urgent: bool = False) -> Raw:
+        spec = self._live.spec
+        found: Raw = {n: TagError("it is no single value") for n in names if n not in spec.tags}
+        names = [name for name in names if name in spec.tags]
+        calls = planned(spec, names) if names else []
+        while calls:
+            tags = calls.pop(0)
+            try:
+                results = await self._device.ask(tags, methodcaller("read", tags), urgent=urgent)
+            except TagError as error:
+                if len(tags) > 1:
+                    calls += [call for name in tags for call in planned(spec, [name])]
+                else:
+                    found |= dict.fromkeys(tags, error)
+            else:
+                found |= {name: _raw(tags, name, results) for name in tags}
+        return found
+
+    async def write(
+        self, name: str, raw: Value, deadline: float, may_send: Callable[[], Awaitable[bool]]
+    ) -> None:
+        if name not in self._live.spec.tags:
+            raise Withdrawn
+        (tags,) = planned(self._live.spec, [name])
+        tags.expires_at = deadline
+
+        async def work(driver: AnyDriver) -> None:
+            # The answer may have been long on its way from another process.
+            if not await may_send() or asyncio.get_running_loop().time() >= deadline:
+                raise Withdrawn
+            await driver.write(tags, name, raw)
+
+        await self._device.ask(tags, work, urgent=True, patience=2)
+
+
+def _raw(tags: AnyTags, name: str, results: Results) -> Value | TagError:
+    if isinstance(results, bytes):
+        assert tags.fields
+        try:
+            return tags.fields[name].decode(results)
+        except ValueError as error:
+            return TagError(str(error))
+    result = results.get(name, TagError("the driver gave no result for it"))
+    if isinstance(result, Reading):
+        return (
+            TagError(f"it is uncertain: {result.uncertain}") if result.uncertain else result.value
+        )
+    return result

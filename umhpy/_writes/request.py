@@ -1,0 +1,161 @@
+"""A request to write, and its result."""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from umhpy._plugin.driver import Value
+from umhpy._util.clock import wall_ms
+from umhpy._util.text import clean
+
+MAX_PAYLOAD = 64 << 10
+MAX_STEPS = 100
+_MAX_ID = 128
+# In seconds these are the years 2001 to 2286, and in milliseconds early 1970.
+_LIKE_SECONDS = range(10**9, 10**10)
+SUCCESS = ("confirmed", "acknowledged")
+
+Payload = dict[str, Any]
+
+
+class Outcome(NamedTuple):
+    result: str
+    reason: str
+
+
+class Refused(Exception):
+    """The request, or one step of it, is never sent."""
+
+    def __init__(self, reason: str, result: str = "rejected") -> None:
+        super().__init__(reason)
+        self.outcome = Outcome(result, clean(reason))
+
+
+class Step(NamedTuple):
+    tag: str
+    #: None clears a hold.
+    value: Value | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    #: For the audit log.
+    source: str
+    #: The output whose broker has sent it. None for HTTP, where the token has been checked.
+    output: str | None = None
+    retained: bool = False
+    response_topic: str | None = None
+    correlation: bytes = b""
+
+
+@dataclass(kw_only=True)
+class Request:
+    bridge: str
+    origin: Origin
+    #: The tag in the topic or route. None for a batch.
+    tag: str | None
+    result_topic: str
+    id: str | None = None
+    timestamp_ms: int | None = None
+    steps: tuple[Step, ...] = ()
+
+    def read(self, payload: bytes | None) -> None:
+        """Fills in the rest, or as much as the result needs before it raises Refused."""
+        keys = _object(payload)
+        if (given := keys.get("id")) is not None:
+            if not (isinstance(given, str) and 0 < len(given) <= _MAX_ID and given.isprintable()):
+                raise Refused(f"id must be text of 1 to {_MAX_ID} printable characters")
+            self.id = given
+        _only(
+            keys, "id", "timestamp_ms", *(("writes",) if self.tag is None else ("value", "clear"))
+        )
+        if self.tag is not None:
+            self.steps = (Step(self.tag, _value(keys)),)
+        else:
+            writes = keys.get("writes")
+            if not (isinstance(writes, list) and 0 < len(writes) <= MAX_STEPS):
+                raise Refused(f"writes must be a list of 1 to {MAX_STEPS} writes")
+            self.steps = tuple(map(_step, writes))
+        stamp = keys.get("timestamp_ms")
+        if isinstance(stamp, float) and math.isfinite(stamp):
+            stamp = int(stamp)
+        if type(stamp) is int and stamp in _LIKE_SECONDS:
+            raise Refused("timestamp_ms looks like seconds; it must be milliseconds since 1970")
+        if type(stamp) is int and 0 <= stamp < 2**62:
+            self.timestamp_ms = stamp
+        elif stamp is not None or self.origin.output:
+            raise Refused("timestamp_ms must be given, as milliseconds since 1970")
+
+    def digest(self, *, with_time: bool) -> str:
+        """The same for the same content, also where one sender writes 1.0 for 1."""
+        steps = [
+            (t, int(v) if isinstance(v, float) and v.is_integer() else v) for t, v in self.steps
+        ]
+        content = [self.tag is None, steps, self.timestamp_ms if with_time else None]
+        return hashlib.blake2b(json.dumps(content).encode(), digest_size=16).hexdigest()
+
+    def result(self, outcomes: list[Outcome], overall: Outcome | None = None) -> Payload:
+        """`outcomes` has one for each step."""
+        overall = overall or self._overall(outcomes)
+        payload = {"id": self.id, "timestamp_ms": wall_ms(), **overall._asdict()}
+        if self.tag is None:
+            pairs = zip(self.steps, outcomes, strict=True)
+            payload["results"] = [{"tag": step.tag, **each._asdict()} for step, each in pairs]
+        return payload
+
+    def _overall(self, outcomes: list[Outcome]) -> Outcome:
+        if self.tag is not None:
+            return outcomes[0]
+        for step, (result, reason) in zip(self.steps, outcomes, strict=True):
+            if result not in (*SUCCESS, "skipped"):
+                # The other results promise that nothing was sent.
+                if outcomes[0].result in SUCCESS and result != "unknown":
+                    result, reason = "failed", f"{reason} (the writes before it were carried out)"
+                return Outcome(result, clean(f"{step.tag}: {reason}"))
+        if all(outcome.result == "confirmed" for outcome in outcomes):
+            return Outcome("confirmed", "every value was read back")
+        return Outcome("acknowledged", "the device accepted every value")
+
+
+def _object(payload: bytes | None) -> Payload:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> Payload:
+        if len(keys := dict(pairs)) < len(pairs):
+            raise Refused("the payload has a key twice")
+        return keys
+
+    if payload is None or len(payload) > MAX_PAYLOAD:
+        raise Refused(f"the message is malformed, or larger than {MAX_PAYLOAD:,} bytes")
+    try:
+        keys = json.loads(payload, object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError):
+        keys = None
+    if not isinstance(keys, dict):
+        raise Refused('the payload must be a JSON object, such as {"value": 1, "timestamp_ms": …}')
+    return keys
+
+
+def _only(keys: Payload, *known: str) -> None:
+    if unknown := keys.keys() - known:
+        raise Refused(f"{min(unknown)[:50]} is no known key; there are {', '.join(known)}")
+
+
+def _step(keys: object) -> Step:
+    if not (isinstance(keys, dict) and isinstance(keys.get("tag"), str)):
+        raise Refused('each write must be like {"tag": "speed", "value": 1}')
+    _only(keys, "tag", "value", "clear")
+    return Step(clean(keys["tag"]), _value(keys))
+
+
+def _value(keys: Payload) -> Value | None:
+    value, clear = keys.get("value"), keys.get("clear", False)
+    if clear is True and "value" not in keys:
+        return None
+    if clear is not False:
+        raise Refused('give either a value or "clear": true')
+    if not isinstance(value, bool | int | float | str):
+        raise Refused("value must be a number, a boolean or text")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise Refused("value must be a finite number")
+    return value

@@ -1,0 +1,245 @@
+"""Where every request to write comes in, and is refused or queued. It never waits."""
+
+import asyncio
+import contextlib
+import sqlite3
+from collections.abc import Container, Mapping
+from copy import copy
+from pathlib import Path
+
+from umhpy._plugin.driver import Value
+from umhpy._store.database import CannotOpen
+from umhpy._store.store import Store
+from umhpy._tags.table import LiveTags
+from umhpy._util.clock import wall_ms
+from umhpy._util.signal import Signal
+from umhpy._writes.holds import Holds
+from umhpy._writes.journal import FUTURE_MS, Journal
+from umhpy._writes.queue import HOLD_WAIT, LOCK_WAIT, MAX_QUEUED, SKIPPED, Job, Lane
+from umhpy._writes.request import Origin, Outcome, Payload, Refused, Request, Step
+from umhpy._writes.request_log import Records
+from umhpy._writes.writable_tag import Target
+
+# With this many writes waiting for the disk, requests are turned away without a record.
+_MAX_BACKLOG = 1000
+
+
+class _StepRefused(Refused):
+    def __init__(self, index: int, refused: Refused) -> None:
+        super().__init__(refused.outcome.reason, refused.outcome.result)
+        self.index = index
+
+
+class Desk:
+    """Raises CannotOpen."""
+
+    def __init__(self, data_dir: Path, store: Store) -> None:
+        self.journal = Journal(data_dir)
+        self.records = Records(self.journal, store)
+        try:
+            self.holds = Holds(self.records)
+        except sqlite3.Error as error:
+            raise CannotOpen(f"cannot read {self.journal.path}: {error}") from None
+        self.lanes: dict[str, Lane] = {}
+        #: Fires when the config has changed.
+        self.changed = Signal()
+        self._store = store
+        self._loop = asyncio.get_running_loop()
+        self.is_shut = False
+
+    def use(self, bridges: Mapping[str, LiveTags], *, spared: Container[str]) -> None:
+        self.holds.use({name: live.source for name, live in bridges.items()}, spared)
+        for name, lane in list(self.lanes.items()):
+            spec = bridges[name].source if name in bridges else None
+            if not (spec and spec.active and spec.writable):
+                lane.turn_away("the bridge has been stopped, or takes no writes any more")
+            elif spec is not lane.live.source:
+                lane.turn_away("the bridge's config changed while it waited", holds_too=False)
+        self.lanes = {
+            n: self.lanes.get(n) or Lane(live, self.records) for n, live in bridges.items()
+        }
+        for name, lane in self.lanes.items():
+            lane.live = bridges[name]
+        self.changed.fire()
+
+    async def shut(self) -> None:
+        """Refuses requests from now on, ends the leases, and waits a moment for the safe values."""
+        self.is_shut = True
+        for name, lane in self.lanes.items():
+            lane.turn_away("the gateway is stopping")
+            for tag in lane.granted:
+                if hold := self.holds.get(name, tag):
+                    hold.end_lease()
+            lane.changed.fire()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LOCK_WAIT):
+                for lane in list(self.lanes.values()):
+                    while lane.granted:
+                        await lane.changed.wait()
+        for lane in self.lanes.values():
+            lane.give_up(lane.granted)
+
+    async def close(self) -> None:
+        await self.journal.flush()
+        self._store.commit()
+        self.records.settle()
+        await self.journal.close()
+
+    def take(self, lane: Lane, target: Target, value: Value | None, timestamp_ms: int) -> None:
+        """Makes `value` the tag's desired state."""
+        hold = self.holds[target.spec.name, target.name]
+        hold.take(target, value, timestamp_ms)
+        if hold.is_leased:
+            lane.granted.add(target.name)
+        lane.changed.fire()
+
+    def submit(
+        self, bridge: str, tag: str | None, payload: bytes | None, origin: Origin
+    ) -> asyncio.Future[Payload]:
+        """`tag` is None for a batch. The result also goes to the brokers."""
+        lane = self.lanes[bridge]
+        base, writes = lane.live.source.base, lane.live.source.write
+        where = f"_write_batch_result/{bridge}" if tag is None else f"_write_result/{tag}"
+        request = Request(
+            bridge=bridge, origin=origin, tag=tag, result_topic=f"{base}/{where.replace('.', '/')}"
+        )
+        allowed = not origin.output or origin.output in writes.sources
+        try:
+            try:
+                request.read(payload)
+            finally:
+                if not allowed:
+                    raise Refused(f"the bridge does not list {origin.output} under write.from")
+            return self._admit(lane, request)
+        except Refused as refused:
+            return self._turn_away(request, refused.outcome, to_sender_only=not allowed)
+
+    def _turn_away(
+        self, request: Request, outcome: Outcome, *, to_sender_only: bool
+    ) -> asyncio.Future[Payload]:
+        """Answers a message that does not use up its id."""
+        payload = request.result([outcome] * len(request.steps), outcome)
+        self.records.announce(request, payload, to_sender_only=to_sender_only)
+        if self.journal.backlog < _MAX_BACKLOG:
+            for step in request.steps[:1] or [Step(request.tag or "", None)]:
+                source = request.origin.source
+                self.records.audit(
+                    request.bridge, step, source, None, outcome, request_id=request.id
+                )
+        done = self._loop.create_future()
+        done.set_result(payload)
+        return done
+
+    def _admit(self, lane: Lane, request: Request) -> asyncio.Future[Payload]:
+        spec, records = lane.live.spec, self.records
+        rules = [tag.write for s in request.steps if (tag := spec.tags.get(s.tag)) and tag.write]
+        has_command = any(rule.mode == "once" for rule in rules)
+        # A command may be tried again with a new timestamp. A hold's timestamp is its content.
+        digest = request.digest(with_time=bool(rules) and not has_command)
+        try:
+            earlier = records.earlier(request)
+        except sqlite3.Error as error:
+            raise Refused(f"the journal cannot be read: {error}") from None
+        if earlier:
+            if earlier[0] != digest:
+                raise Refused("this id has been used for another request")
+            earlier[1].add_done_callback(lambda done: records.announce(request, done.result()))
+            return earlier[1]
+        if request.origin.retained and (has_command or any(rule.lease for rule in rules)):
+            raise Refused("a retained message cannot give a command or renew a lease")
+        if self.is_shut or self.journal.backlog >= _MAX_BACKLOG:
+            raise Refused("the gateway is stopping" if self.is_shut else "too many requests")
+        old = [lane.live.value(step.tag) for step in request.steps]
+        try:
+            return self._queue(lane, request, digest, old).record.done
+        except Refused as refused:
+            # It is kept, so that a second copy of it cannot run after this answer.
+            record, outcomes = records.open(request, digest, old), [refused.outcome] * len(old)
+            if isinstance(refused, _StepRefused):
+                outcomes = [o if n == refused.index else SKIPPED for n, o in enumerate(outcomes)]
+            records.close(
+                record, outcomes, None if isinstance(refused, _StepRefused) else refused.outcome
+            )
+            return record.done
+
+    def _queue(self, lane: Lane, request: Request, digest: str, old: list[Value | None]) -> Job:
+        if not lane.live.source.active:
+            raise Refused("the bridge is stopped")
+        if (request.timestamp_ms or 0) > wall_ms() + FUTURE_MS:
+            raise Refused(
+                f"its timestamp is more than {FUTURE_MS // 1000} s ahead; check the clocks"
+            )
+        stamp = self._timestamp(request)
+        targets = [self._checked(lane, request, index, stamp) for index in range(len(old))]
+        step, target = request.steps[0], targets[0]
+        is_one_hold = len(targets) == 1 and target.rule.mode == "hold"
+        # Holds have room of their own, and the end of a lease always has.
+        room = 2 * MAX_QUEUED if is_one_hold else MAX_QUEUED
+        if len(lane.jobs) >= room and not (
+            step.tag in lane.granted and is_one_hold and step.value is None
+        ):
+            raise Refused(f"{MAX_QUEUED} writes are waiting for this bridge already")
+        now, age = self._loop.time(), max(wall_ms() - stamp, 0) / 1000
+        deadlines = [
+            now + (t.rule.expiry - age if t.rule.mode == "once" else HOLD_WAIT) for t in targets
+        ]
+        commands = [target.rule.mode == "once" for target in targets]
+        if not is_one_hold:
+            record = self.records.open(
+                request, digest, old, command_ms=stamp if any(commands) else None
+            )
+            job = Job(record, stamp, deadlines, commands)
+        else:
+            hold = self.holds[request.bridge, step.tag]
+            replaced, renews = copy(hold), hold.is_leased and hold.value == step.value
+            self.take(lane, target, step.value, stamp)
+            record = self.records.open(
+                request, digest, None if renews else old, more=[hold.saved()]
+            )
+            passive = renews or (step.value is None and bool(target.rule.lease))
+            job = Job(record, stamp, deadlines, commands, replaced, passive, committed=True)
+        lane.add(job)
+        for other in [j for j in lane.jobs[:-1] if job.replaced and j.replaced and not j.started]:
+            if other.tags == job.tags and not (job.passive and step.value is not None):
+                lane.finish(other, Outcome("superseded", "a newer request came before it was sent"))
+        return job
+
+    def _timestamp(self, request: Request) -> int:
+        """A request without one is the newest."""
+        if request.timestamp_ms is not None:
+            return request.timestamp_ms
+        holds = (self.holds.get(request.bridge, step.tag) for step in request.steps)
+        return max([wall_ms(), *(hold.timestamp_ms + 1 for hold in holds if hold)])
+
+    def _checked(self, lane: Lane, request: Request, index: int, stamp: int) -> Target:
+        name, value = request.steps[index]
+        try:
+            target = Target(lane.live.spec, name)
+            mode = target.rule.mode
+            if name not in lane.live.source.writable:
+                raise Refused("only a tag that the config itself names can be written")
+            if mode == "heartbeat":
+                raise Refused("the tag is the gateway's own heartbeat")
+            if value is not None:
+                target.raw(value)
+                target.expected(value)
+                if (safe := target.safe) is not None:
+                    # Or it could be put in place, and never be taken back.
+                    target.raw(safe)
+            if mode == "hold":
+                if any(step.tag == name for step in request.steps[:index]):
+                    raise Refused("a held tag can be in a batch only once")
+                self.holds[request.bridge, name].check_turn(target, stamp, clears=value is None)
+            elif value is None:
+                raise Refused("only a tag with mode hold can be cleared")
+            elif request.id is None:
+                raise Refused("a command needs an id, by which a repeat is known")
+            elif wall_ms() - stamp >= target.rule.expiry * 1000:
+                raise Refused(
+                    f"it is older than the tag's expiry of {target.rule.expiry:g} s", "expired"
+                )
+            elif stamp < self.journal.horizon_ms:
+                raise Refused("it is older than the journal, so it may have run already")
+        except Refused as refused:
+            raise _StepRefused(index, refused) from None
+        return target
