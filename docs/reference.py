@@ -7,11 +7,11 @@ from typing import Any
 from umhpy._config.schema import schema
 from umhpy._plugin.driver import ConnectionSettings
 from umhpy._plugin.output import OutputSettings
-from umhpy._plugin.registry import Registry
+from umhpy._plugin.registry import PluginRegistry
 from umhpy._plugin.tag import Tag
 
 Schema = dict[str, Any]
-REGISTRY = Registry()
+REGISTRY = PluginRegistry()
 # Plugins of other distributions have pages of their own, and may or may not be installed.
 for provided in (REGISTRY.drivers, REGISTRY.outputs, REGISTRY.workers):
     for stranger in [n for n, cls in provided.items() if not cls.__module__.startswith("umhpy.")]:

@@ -20,7 +20,7 @@ async def main() -> None:
         async with (
             simulated_line(folder, PORT) as path,
             gateway(path, api.children) as hub,
-            simulated_permits(hub.desk, folder),
+            simulated_permits(hub.writes, folder),
             async_playwright() as playwright,
         ):
             browser = await playwright.chromium.launch(executable_path="/usr/bin/chromium")

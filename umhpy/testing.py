@@ -90,9 +90,9 @@ async def assert_degrades_with_child(worker: type[Worker[Any, Any]], config: Any
                 raise AssertionError(f"{worker.__name__} {complaint}: {root.verdict}") from None
 
         await expect("healthy", "", "does not become healthy")
-        if not (root.family and root.family.nodes):
+        if not (root.child_set and root.child_set.nodes):
             raise AssertionError(f"{worker.__name__} has no children")
-        for name, child in list(root.family.nodes.items()):
+        for name, child in list(root.child_set.nodes.items()):
             child.planted = Fault("a planted fault")
             child.wake()
             await expect("degraded", child.planted.reason, f"does not pass on a fault of {name}")

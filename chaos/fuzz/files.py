@@ -10,7 +10,7 @@ from random import Random
 from chaos import damage
 from chaos.fuzz import Target
 from umhpy import _core
-from umhpy._outputs.message_renderer import DamagedRow, Feed
+from umhpy._outputs.message_renderer import DamagedRow, MessageRenderer
 from umhpy._store.cursors import Cursors
 from umhpy._store.layout import Column, Layout
 from umhpy._store.store import Store
@@ -56,7 +56,7 @@ async def _drain(folder: Path) -> None:
         (cursors := Cursors(store)).use(["out"])
         store.use_layout("b", _LAYOUT.dumps())
         _append(store, _ROWS)
-        feed, at, numbers = Feed(store), cursors["out"].done, []
+        feed, at, numbers = MessageRenderer(store), cursors["out"].done, []
         while row := store.row_after(at):
             assert row.id > at
             at = row.id

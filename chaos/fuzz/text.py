@@ -17,9 +17,9 @@ from umhpy._config.files import Files, decode
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig
 from umhpy._config.specs import BridgeSpec, Config
-from umhpy._plugin.registry import Registry
+from umhpy._plugin.registry import PluginRegistry
 from umhpy._writes import writable_tag
-from umhpy._writes.request import Origin, Refused, Request
+from umhpy._writes.request import Origin, WriteRejected, WriteRequest
 from umhpy.plugins.modbus import address as modbus
 from umhpy.plugins.opcua import address as opcua
 from umhpy.plugins.s7.umhpy_s7 import address as s7
@@ -64,7 +64,7 @@ _LISTS = [
 ]
 _SHEET = "xl/worksheets/sheet1.xml"
 _SECRET = "hunter2-Zq"
-_registry = cache(Registry)
+_registry = cache(PluginRegistry)
 
 
 def _loaded(**files: bytes) -> Config:
@@ -157,17 +157,17 @@ def _press() -> BridgeSpec:
 
 def _write_payload(data: bytes) -> None:
     for tag in ("whole", None):
-        request = Request(bridge="press", origin=Origin(source=""), tag=tag, result_topic="")
+        request = WriteRequest(bridge="press", origin=Origin(source=""), tag=tag, result_topic="")
         try:
             request.read(data)
-        except Refused as refusal:
+        except WriteRejected as refusal:
             json.dumps(refusal.outcome, ensure_ascii=False).encode()
             continue
         request.digest(with_time=True)
         for value in (step.value for step in request.steps if step.value is not None):
             for name in _press().tags:
-                with suppress(Refused):
-                    raw = writable_tag.Target(_press(), name).raw(value)
+                with suppress(WriteRejected):
+                    raw = writable_tag.WritableTag(_press(), name).raw(value)
                     assert name != "whole" or (type(raw) is int and 0 <= raw <= 2500)
                     assert name != "text" or len(str(raw).encode()) <= 8
 

@@ -5,9 +5,9 @@ import pytest
 from umhpy._config.files import Files
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig
-from umhpy._plugin.registry import Registry
+from umhpy._plugin.registry import PluginRegistry
 
-REGISTRY = Registry()
+REGISTRY = PluginRegistry()
 
 
 def loaded(path, text=None):

@@ -15,7 +15,7 @@ from umhpy._config.schema import schema
 from umhpy._plans import steps
 from umhpy._plans.file import models as plan_models
 from umhpy._plugin import hooks
-from umhpy._plugin.registry import Registry
+from umhpy._plugin.registry import PluginRegistry
 from umhpy.plugin import Model
 
 FLAG = re.compile(r"(?<=  )--[a-z][\w-]*")
@@ -74,7 +74,7 @@ def keys(prefix, node, definitions):
 
 
 def files():
-    registry = Registry()
+    registry = PluginRegistry()
     for kind in (registry.drivers, registry.outputs, registry.workers):
         for name in [name for name, cls in kind.items() if not cls.__module__.startswith("umhpy.")]:
             del kind[name]

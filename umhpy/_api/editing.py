@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from umhpy._api.http import Quota, Refused, Response, as_json
+from umhpy._api.http import HttpError, Quota, Response, as_json
 from umhpy._api.routing import Call, Route
 from umhpy._config.editing.editor import MAX_BYTES, CannotEdit, Change, Editor
 from umhpy._config.editing.versions import Version
 from umhpy._config.problems import MAX_LISTED, BadConfig
-from umhpy._util.text import clean
+from umhpy._util.text import sanitize
 
 log = logging.getLogger("umhpy")
 
@@ -23,18 +23,18 @@ _MAX_BODY = 2 * MAX_BYTES + 1000
 async def _answer(call: Call, work: Callable[[Editor], dict[str, Any]]) -> Response:
     try:
         with _WAITING.taken():
-            return as_json(await call.hub.edit(work))
+            return as_json(await call.services.edit(work))
     except CannotEdit as error:
-        raise Refused(_STATUS[error.kind], clean(str(error))) from None
+        raise HttpError(_STATUS[error.kind], sanitize(str(error))) from None
     except BadConfig as error:
         return as_json({"error": error.summary, "problems": _problems(call, error)}, 422)
 
 
 def _problems(call: Call, error: BadConfig) -> list[dict[str, Any]]:
     """With files named as in the other routes."""
-    folder = call.hub.main.parent
+    folder = call.services.main.parent
     return [
-        {"file": os.path.relpath(place.file, folder), "line": place.line, "cause": clean(cause)}
+        {"file": os.path.relpath(place.file, folder), "line": place.line, "cause": sanitize(cause)}
         for place, cause in error.problems[:MAX_LISTED]
     ]
 
@@ -44,7 +44,7 @@ def _listed(changes: list[Change]) -> list[dict[str, str]]:
 
 
 async def _show(call: Call) -> Response:
-    file = call.request.query.get("file", call.hub.main.name)
+    file = call.request.query.get("file", call.services.main.name)
 
     def work(editor: Editor) -> dict[str, Any]:
         return {
@@ -105,7 +105,7 @@ def _about(version: Version) -> dict[str, Any]:
 async def _state(call: Call) -> Response:
     bridge, (state,) = call.parts["bridge"], call.texts("state")
     if state not in ("active", "stopped"):
-        raise Refused(400, "state must be active or stopped")
+        raise HttpError(400, "state must be active or stopped")
 
     def work(editor: Editor) -> dict[str, Any]:
         editor.set_state(bridge, state)

@@ -42,7 +42,7 @@ class Quota:
     @contextlib.contextmanager
     def taken(self) -> Iterator[None]:
         if not self._left:
-            raise Refused(429, self._refusal, ("Retry-After", "5"))
+            raise HttpError(429, self._refusal, ("Retry-After", "5"))
         self._left -= 1
         try:
             yield
@@ -87,7 +87,7 @@ async def in_pieces(
     yield f"{before}{json.dumps(run)[1:]}, {json.dumps(rest)[1:]}\n".encode()
 
 
-class Refused(Exception):
+class HttpError(Exception):
     def __init__(self, status: int, message: str, *headers: tuple[str, str]) -> None:
         super().__init__(message)
         self.response = Response(
@@ -205,8 +205,8 @@ class Server:
             if response.quota:
                 stack.enter_context(response.quota.taken())
         except h11.RemoteProtocolError as error:
-            response = Refused(error.error_status_hint, "this is no valid HTTP request").response
-        except Refused as refused:
+            response = HttpError(error.error_status_hint, "this is no valid HTTP request").response
+        except HttpError as refused:
             response = refused.response
         await self._respond(peer, writer, response, bool(request and request.method == "HEAD"))
         return peer.our_state is h11.DONE and peer.their_state is h11.DONE
@@ -266,14 +266,14 @@ async def _receive(
             peer.receive_data(await reader.read(MAX_HEAD))
         elif isinstance(event, h11.Request):
             if len(event.target) + sum(len(a) + len(b) for a, b in event.headers) > MAX_HEAD:
-                raise Refused(431, f"a request's head may have {MAX_HEAD:,} bytes at most")
+                raise HttpError(431, f"a request's head may have {MAX_HEAD:,} bytes at most")
             path, _, query = event.target.decode("latin-1").partition("?")
             options = dict(parse_qsl(query, keep_blank_values=True))
             head = Request(event.method.decode(), path, options, dict(event.headers), b"")
         elif head and isinstance(event, h11.Data):
             body += event.data
             if len(body) > (limit := limit or site.body_limit(head)):
-                raise Refused(413, f"this body may have {limit:,} bytes at most")
+                raise HttpError(413, f"this body may have {limit:,} bytes at most")
         elif head and isinstance(event, h11.EndOfMessage):
             return replace(head, body=bytes(body))
         else:

@@ -7,9 +7,9 @@ from itertools import islice
 
 from umhpy._api.http import Response
 from umhpy._api.routing import Call, Route
-from umhpy._gateway.hub import Hub
+from umhpy._gateway.services import Services
 from umhpy._runtime.details import meter_of
-from umhpy._store.usage import outlook
+from umhpy._store.usage import usage
 from umhpy._util.clock import wall_ms
 from umhpy._util.memory import resident
 
@@ -35,8 +35,8 @@ def _family(name: str, means: str, samples: Samples) -> Iterator[str]:
     yield from (f"{name}{labels} {value}\n" for labels, value in samples)
 
 
-def _of_workers(hub: Hub) -> Iterator[str]:
-    engine = hub.engine
+def _of_workers(services: Services) -> Iterator[str]:
+    engine = services.engine
     nodes = {_labels(worker=path): node for path, node in engine.nodes.items()}
     unknown = engine.expiring(0)
     for health in ("healthy", "degraded"):
@@ -63,15 +63,15 @@ def _of_workers(hub: Hub) -> Iterator[str]:
         yield f"{name}_sum{labels} {meter.seconds:.6f}\n{name}_count{labels} {meter.timings}\n"
 
 
-def _of_tags(hub: Hub) -> Samples:
-    for bridge, live in list(hub.catalog.bridges.items()):
-        unread, good, uncertain, bad = live.table.counts()
+def _of_tags(services: Services) -> Samples:
+    for bridge, table in list(services.tags.bridges.items()):
+        unread, good, uncertain, bad = table.values.counts()
         for quality, tags in {"good": good, "uncertain": unread + uncertain, "bad": bad}.items():
             yield _labels(bridge=bridge, quality=quality), tags
 
 
-def _of_store(hub: Hub) -> Iterator[str]:
-    store, now_ms = outlook(hub.store, hub.cursors, hub.config.store), wall_ms()
+def _of_store(services: Services) -> Iterator[str]:
+    store, now_ms = usage(services.store, services.cursors, services.config.store), wall_ms()
     outage = None if store.outage_ms is None else store.outage_ms / 1000
     for name, means, value in (
         ("size_bytes", "The size of its files.", store.size_bytes),
@@ -90,11 +90,11 @@ def _of_store(hub: Hub) -> Iterator[str]:
     yield from _family("umhpy_backlog_age_seconds", "The age of the oldest of them.", ages)
 
 
-def _lines(hub: Hub) -> Iterator[str]:
-    yield from _family("umhpy_info", "The gateway.", [(_labels(name=hub.config.name), 1)])
-    yield from _of_workers(hub)
-    yield from _family("umhpy_tags", "Tags by their quality.", _of_tags(hub))
-    yield from _of_store(hub)
+def _lines(services: Services) -> Iterator[str]:
+    yield from _family("umhpy_info", "The gateway.", [(_labels(name=services.config.name), 1)])
+    yield from _of_workers(services)
+    yield from _family("umhpy_tags", "Tags by their quality.", _of_tags(services))
+    yield from _of_store(services)
     cpu = [("", round(time.process_time(), 3))]
     yield from _family("process_cpu_seconds_total", "The main process's CPU time.", cpu)
     size = [("", resident(os.getpid()))]
@@ -108,7 +108,7 @@ async def _pieces(lines: Iterator[str]) -> AsyncGenerator[bytes, None]:
 
 async def _metrics(call: Call) -> Response:
     kind = "text/plain; version=0.0.4; charset=utf-8"
-    return Response(_pieces(_lines(call.hub)), content_type=kind)
+    return Response(_pieces(_lines(call.services)), content_type=kind)
 
 
 ROUTES = [Route("GET", "/metrics", _metrics)]

@@ -4,36 +4,38 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from umhpy._api.http import Refused, Response, as_json
+from umhpy._api.http import HttpError, Response, as_json
 from umhpy._api.routing import Call, Route
-from umhpy._gateway.hub import Hub
+from umhpy._gateway.services import Services
 from umhpy._runtime.worker import Child
 from umhpy._util.clock import wall_ms
-from umhpy._util.text import clean
+from umhpy._util.text import sanitize
 
 if TYPE_CHECKING:
-    from umhpy._plans.agent_service import Post
+    from umhpy._plans.agent_service import AgentService
 
 #: In `data_dir`.
 _RECORD_FILE = "plan.json"
 _MAX_BODY = 8 << 20
 _MAX_RUN = 100
 # It outlives the API's restarts, and every change of the config.
-_posts: "dict[Hub, Post]" = {}
+_posts: "dict[Services, AgentService]" = {}
 
 
-def _post(hub: Hub) -> "Post | None":
-    if hub not in _posts and (hub.config.plans.allow or (hub.data_dir / _RECORD_FILE).exists()):
-        from umhpy._plans.agent_service import Post
+def _post(services: Services) -> "AgentService | None":
+    if services not in _posts and (
+        services.config.plans.allow or (services.data_dir / _RECORD_FILE).exists()
+    ):
+        from umhpy._plans.agent_service import AgentService
         from umhpy._plans.in_process_gateway import site_in
 
-        _posts[hub] = Post(site_in(hub, _RECORD_FILE))
-    return _posts.get(hub)
+        _posts[services] = AgentService(site_in(services, _RECORD_FILE))
+    return _posts.get(services)
 
 
-def children(hub: Hub) -> dict[str, Child]:
+def children(services: Services) -> dict[str, Child]:
     """The agent's workers, by their paths below the instance."""
-    if not ((post := _post(hub)) and (hub.config.plans.allow or post.is_busy)):
+    if not ((post := _post(services)) and (services.config.plans.allow or post.is_busy)):
         return {}
     from umhpy._plans.agent import Agent
 
@@ -41,8 +43,12 @@ def children(hub: Hub) -> dict[str, Child]:
 
 
 async def _show(call: Call) -> Response:
-    post, now_ms = _post(call.hub), wall_ms()
-    shown: dict[str, Any] = {"allowed": call.hub.config.plans.allow, "now_ms": now_ms, "plan": None}
+    post, now_ms = _post(call.services), wall_ms()
+    shown: dict[str, Any] = {
+        "allowed": call.services.config.plans.allow,
+        "now_ms": now_ms,
+        "plan": None,
+    }
     if post and post.record:
         until_ms = None if post.record.over else now_ms + round(post.lease_left * 1000)
         shown["plan"] = post.record.status().model_dump() | {"lease_until_ms": until_ms}
@@ -50,11 +56,11 @@ async def _show(call: Call) -> Response:
 
 
 @contextmanager
-def _agent(call: Call) -> "Iterator[Post]":
-    if not (call.hub.config.plans.allow and (post := _post(call.hub))):
-        raise Refused(403, "it takes no plans; its own config file needs `plans: {allow: true}`")
+def _agent(call: Call) -> "Iterator[AgentService]":
+    if not (call.services.config.plans.allow and (post := _post(call.services))):
+        raise HttpError(403, "it takes no plans; its own config file needs `plans: {allow: true}`")
     if len(call.parts.get("run", "")) > _MAX_RUN:
-        raise Refused(400, f"a run's id has {_MAX_RUN} characters at most")
+        raise HttpError(400, f"a run's id has {_MAX_RUN} characters at most")
     from pydantic import ValidationError
 
     from umhpy._plans.messages import Refusal
@@ -64,9 +70,9 @@ def _agent(call: Call) -> "Iterator[Post]":
     except ValidationError as failure:
         error = failure.errors(include_input=False)[0]
         where = ".".join(map(str, error["loc"])) or "the body"
-        raise Refused(400, clean(f"{where}: {error['msg']}")) from None
+        raise HttpError(400, sanitize(f"{where}: {error['msg']}")) from None
     except Refusal as refusal:
-        raise Refused(refusal.status, clean(str(refusal))) from None
+        raise HttpError(refusal.status, sanitize(str(refusal))) from None
 
 
 async def _ticket(call: Call) -> Response:

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from umhpy._api import editing, metrics, plans, store, tags, workers, writing
-from umhpy._api.http import Refused, Response, as_json
+from umhpy._api.http import HttpError, Response, as_json
 from umhpy._api.routing import Call, Route
 from umhpy._util.clock import wall_ms
 
@@ -18,12 +18,12 @@ _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg"
 
 
 async def _healthz(call: Call) -> Response:
-    ticking = call.hub.engine.ticking
+    ticking = call.services.engine.ticking
     return as_json({"ticking": ticking}, 200 if ticking else 503)
 
 
 async def _readyz(call: Call) -> Response:
-    report = call.hub.engine.root.report()
+    report = call.services.engine.root.report()
     # No reason here: this route needs no token.
     health = report.health if report.valid_until_ms >= wall_ms() else "unknown"
     return as_json({"health": health}, 200 if health == "healthy" else 503)
@@ -36,7 +36,7 @@ async def _gateway(call: Call) -> Response:
         "config": bridges is None,
         "write": True if bridges is None else list(bridges),
     }
-    about = {"name": call.hub.config.name, "version": description()["info"]["version"]}
+    about = {"name": call.services.config.name, "version": description()["info"]["version"]}
     return as_json({**about, "now_ms": wall_ms(), "access": access})
 
 
@@ -65,7 +65,7 @@ async def _console(call: Call) -> Response:
     name = call.parts.get("file", "index.html")
     found = re.fullmatch(rf"[\w-]{{1,100}}\.({'|'.join(_TYPES)})", name, re.ASCII)
     if not (found and (path := _HERE.with_name("_console") / name).is_file()):
-        raise Refused(404, "there is no such file")
+        raise HttpError(404, "there is no such file")
     return Response(path.read_bytes(), content_type=f"{_TYPES[found[1]]}; charset=utf-8")
 
 

@@ -11,9 +11,9 @@ from functools import cached_property
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
-from umhpy._api.http import MAX_BODY, Refused, Request, Response
+from umhpy._api.http import MAX_BODY, HttpError, Request, Response
 from umhpy._config.models import ApiSettings, split_listen
-from umhpy._gateway.hub import Hub
+from umhpy._gateway.services import Services
 
 _LARGEST_NUMBER = 10**18
 
@@ -28,7 +28,7 @@ class Holder:
 
 @dataclass(frozen=True)
 class Call:
-    hub: Hub
+    services: Services
     request: Request
     holder: Holder | None
     #: What stood for each `{name}` in the route's path.
@@ -37,12 +37,12 @@ class Call:
     def number(self, option: str, default: int) -> int:
         text = self.request.query.get(option, str(default))
         if not (text.isascii() and text.isdigit() and len(text) < 20):
-            raise Refused(400, f"{option} must be a whole number, 0 or more")
+            raise HttpError(400, f"{option} must be a whole number, 0 or more")
         return min(int(text), _LARGEST_NUMBER)
 
     def choice(self, option: str, *choices: str) -> str | None:
         if (given := self.request.query.get(option)) not in (None, *choices):
-            raise Refused(400, f"{option} must be one of {', '.join(choices)}")
+            raise HttpError(400, f"{option} must be one of {', '.join(choices)}")
         return given
 
     def texts(self, *keys: str) -> list[str]:
@@ -53,7 +53,7 @@ class Call:
                 return [body[key].encode().decode() for key in keys]
         except (ValueError, AttributeError, RecursionError):
             pass
-        raise Refused(400, f"the body must be a JSON object with text for {', '.join(keys)}")
+        raise HttpError(400, f"the body must be a JSON object with text for {', '.join(keys)}")
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,9 @@ class Route:
 
 class Router:
     def __init__(
-        self, hub: Hub, settings: ApiSettings, main_token: str, routes: Sequence[Route]
+        self, services: Services, settings: ApiSettings, main_token: str, routes: Sequence[Route]
     ) -> None:
-        self._hub = hub
+        self._services = services
         self._routes = routes
         self._loopback = settings.loopback
         self._holders = [Holder("main token", main_token)] + [
@@ -105,20 +105,20 @@ class Router:
         is_free = access in ("probe", "page") or (access == "read" and reads and self._loopback)
         if not (holder or is_free):
             message = "this needs the gateway's token, as `Authorization: Bearer TOKEN`"
-            raise Refused(401, message, ("WWW-Authenticate", "Bearer"))
+            raise HttpError(401, message, ("WWW-Authenticate", "Bearer"))
         if not routes:
-            raise Refused(404, "there is no such route")
+            raise HttpError(404, "there is no such route")
         if not route:
             allowed = ", ".join([*routes, *["HEAD"] * ("GET" in routes)])
-            raise Refused(405, f"this route takes {allowed}", ("Allow", allowed))
+            raise HttpError(405, f"this route takes {allowed}", ("Allow", allowed))
         if holder and holder.bridges is not None:
             if access == "main":
-                raise Refused(403, "this needs the gateway's main token")
+                raise HttpError(403, "this needs the gateway's main token")
             if access == "write" and parts["bridge"] not in holder.bridges:
-                raise Refused(403, "this token may not write to this bridge")
+                raise HttpError(403, "this token may not write to this bridge")
         if access not in ("probe", "page") and request.query.keys() - route.options:
-            raise Refused(400, f"unknown option; there are {', '.join(route.options) or 'none'}")
-        return await route.handle(Call(self._hub, request, holder, parts))
+            raise HttpError(400, f"unknown option; there are {', '.join(route.options) or 'none'}")
+        return await route.handle(Call(self._services, request, holder, parts))
 
     def _matching(self, request: Request) -> dict[str, tuple[Route, dict[str, str]]]:
         return {
@@ -137,11 +137,11 @@ class Router:
         host = request.headers.get(b"host", b"localhost").decode("latin-1").lower()
         name = _host_name(f"//{host}")
         if not (name in self._names or "*" in self._listed or _is_address(name)):
-            raise Refused(403, "the gateway does not go by this name; add it to api.hosts")
+            raise HttpError(403, "the gateway does not go by this name; add it to api.hosts")
         if (given := request.headers.get(b"origin")) is not None:
             origin = given.decode("latin-1").lower()
             if origin.partition("://")[2] != host and _host_name(origin) not in self._listed:
-                raise Refused(403, "this comes from another site; if that is ours, see api.hosts")
+                raise HttpError(403, "this comes from another site; if that is ours, see api.hosts")
 
 
 def _host_name(url: str) -> str:

@@ -8,11 +8,11 @@ from collections.abc import AsyncGenerator, Callable
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
-from umhpy._api.http import Quota, Refused, Response, as_json
+from umhpy._api.http import HttpError, Quota, Response, as_json
 from umhpy._api.routing import Call, Route
 from umhpy._config.tag_list.export import as_cell
 from umhpy._store.history import Point, TagHistory, Unreadable
-from umhpy._store.usage import outlook
+from umhpy._store.usage import usage
 from umhpy._util.clock import wall_ms
 
 MAX_POINTS = 5000
@@ -22,9 +22,12 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 async def _store(call: Call) -> Response:
-    hub = call.hub
+    services = call.services
     return as_json(
-        {"now_ms": wall_ms(), **asdict(outlook(hub.store, hub.cursors, hub.config.store))}
+        {
+            "now_ms": wall_ms(),
+            **asdict(usage(services.store, services.cursors, services.config.store)),
+        }
     )
 
 
@@ -34,15 +37,15 @@ async def _history(call: Call) -> Response:
     from_ms, points = call.number("from_ms", max(to_ms - _HOUR_MS, 0)), call.number("points", 0)
     as_csv = call.choice("format", "json", "csv") == "csv"
     if from_ms > to_ms or points > MAX_POINTS:
-        raise Refused(400, f"from_ms must not be after to_ms, nor points above {MAX_POINTS:,}")
-    store = call.hub.store
+        raise HttpError(400, f"from_ms must not be after to_ms, nor points above {MAX_POINTS:,}")
+    store = call.services.store
     history = TagHistory(store.path, from_ms, to_ms, points, store.notes.get("stops", ()))
     with _QUERIES.taken():
         try:
             if not await asyncio.to_thread(history.find, bridge, tag):
-                raise Refused(404, "the store has nothing of such a bridge or tag")
+                raise HttpError(404, "the store has nothing of such a bridge or tag")
         except Unreadable as error:
-            raise Refused(503, f"the store cannot be read: {error}") from None
+            raise HttpError(503, f"the store cannot be read: {error}") from None
     if not as_csv:
         return Response(_as_json(history), quota=_QUERIES)
     # Names that the store knows hold only letters, digits, and `_-.`.

@@ -8,17 +8,17 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from umhpy._api.http import STREAMS, Refused, Response, in_pieces
+from umhpy._api.http import STREAMS, HttpError, Response, in_pieces
 from umhpy._api.routing import Call, Route
 from umhpy._config.specs import BridgeSpec
 from umhpy._core import Table
-from umhpy._outputs.message_renderer import DamagedRow, Feed
+from umhpy._outputs.message_renderer import DamagedRow, MessageRenderer
 from umhpy._plugin.encoding import typed
 from umhpy._store.store import Store
-from umhpy._tags.table import LiveTags, unchecked_ms
+from umhpy._tags.table import TagTable, unchecked_ms
 from umhpy._util.clock import wall_ms
-from umhpy._writes.request import Refused as Rejected
-from umhpy._writes.writable_tag import Target
+from umhpy._writes.request import WriteRejected
+from umhpy._writes.writable_tag import WritableTag
 
 # Tags are searched in runs of this many, between which the event loop gets a turn.
 _RUN = 1000
@@ -36,9 +36,9 @@ _searches: WeakKeyDictionary[BridgeSpec, dict[str, Sequence[int]]] = WeakKeyDict
 class _Selection:
     """Some of a bridge's tags. It stays whole if the bridge gets others meanwhile."""
 
-    def __init__(self, live: LiveTags) -> None:
-        self.spec, self.names, self.table = live.spec, live.names, live.table
-        self.indexes: Sequence[int] = range(len(live.names))
+    def __init__(self, table: TagTable) -> None:
+        self.spec, self.names, self.table = table.spec, table.names, table.values
+        self.indexes: Sequence[int] = range(len(table.names))
 
     async def search(self, text: str) -> None:
         spec, known = self.spec, _searches.setdefault(self.spec, {})
@@ -65,18 +65,18 @@ class _Selection:
 
 
 async def _tags(call: Call) -> Response:
-    query, bridges = call.request.query, call.hub.catalog.bridges
+    query, bridges = call.request.query, call.services.tags.bridges
     grade, name = call.choice("quality", *_GRADES), query.get("name")
     first, limit = call.number("offset", 0), call.number("limit", 10**9)
     if "bridge" in query and query["bridge"] not in bridges:
-        raise Refused(404, "there is no such bridge")
+        raise HttpError(404, "there is no such bridge")
     if name is not None and "search" in query:
-        raise Refused(400, "give either name or search")
+        raise HttpError(400, "give either name or search")
     selections = []
-    for live in [bridges[query["bridge"]]] if "bridge" in query else list(bridges.values()):
-        selections.append(selection := _Selection(live))
+    for table in [bridges[query["bridge"]]] if "bridge" in query else list(bridges.values()):
+        selections.append(selection := _Selection(table))
         if name is not None:
-            selection.indexes = [live.index_of[name]] if name in live.index_of else []
+            selection.indexes = [table.index_of[name]] if name in table.index_of else []
         elif text := query.get("search"):
             await selection.search(text.casefold())
         if grade:
@@ -105,14 +105,14 @@ def _entry(spec: BridgeSpec, name: str, table: Table, index: int) -> dict[str, A
         "timestamp_ms": time_ms,
         "unchecked_ms": unchecked_ms(table, index),
         "quality": quality,
-        "write": _writing(Target(spec, name)) if tag.write else None,
+        "write": _writing(WritableTag(spec, name)) if tag.write else None,
     }
 
 
-def _writing(target: Target) -> dict[str, Any]:
+def _writing(target: WritableTag) -> dict[str, Any]:
     """What a form needs to know."""
     tag, rule, holds = target.tag, target.rule, None
-    with contextlib.suppress(Rejected):
+    with contextlib.suppress(WriteRejected):
         holds = target.kind()
     kind = holds and (holds.kind if holds.kind in ("bool", "text") else "number")
     choices = [typed(text, tag, holds) for text in rule.allowed]
@@ -127,12 +127,12 @@ def _writing(target: Target) -> dict[str, Any]:
 
 
 async def _tail(call: Call) -> Response:
-    lines = _follow(call.hub.store, call.request.query.get("search", "").casefold())
+    lines = _follow(call.services.store, call.request.query.get("search", "").casefold())
     return Response(lines, content_type="application/x-ndjson", quota=STREAMS)
 
 
 async def _follow(store: Store, search: str) -> AsyncGenerator[bytes, None]:
-    feed, position, clock = Feed(store), store.last_row, asyncio.get_running_loop().time
+    feed, position, clock = MessageRenderer(store), store.last_row, asyncio.get_running_loop().time
     quiet_until = clock() + _KEEP_ALIVE
     while True:
         if row := store.row_after(position):

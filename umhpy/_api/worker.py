@@ -15,24 +15,27 @@ from umhpy._api.routing import Router
 from umhpy._config.api_locator import CERTIFICATE_FILE, TOKEN_FILE, URL_FILE
 from umhpy._config.files import Stamp, stamp
 from umhpy._config.models import ApiSettings, ApiTls, split_listen
-from umhpy._gateway.hub import Hub
-from umhpy._runtime.comparison import Row, either
+from umhpy._gateway.services import Services
+from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.verdict import Degraded, Running, Starting, Verdict
 from umhpy._runtime.worker import Child, Snapshot, Worker
 from umhpy._util.atomic_file import write_atomically
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 
 _ANY_HOST = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
-def children(hub: Hub) -> dict[str, Child]:
-    return {"api": Child(ApiWorker, ApiConfig(hub, hub.config.api)), **plans.children(hub)}
+def children(services: Services) -> dict[str, Child]:
+    return {
+        "api": Child(ApiWorker, ApiConfig(services, services.config.api)),
+        **plans.children(services),
+    }
 
 
 @dataclass(frozen=True)
 class ApiConfig:
-    hub: Hub
+    services: Services
     settings: ApiSettings
 
 
@@ -69,35 +72,39 @@ class ApiWorker(Worker[ApiConfig, ApiSeen]):
             return Degraded(f"{seen.error}; the certificate from before is still served", do)
         return Running(f"listening on {seen.url}", do)
 
-    def _compare(self, seen: ApiSeen) -> list[Row]:
+    def _compare(self, seen: ApiSeen) -> list[Comparison]:
         settings = self.config.settings
         return [
-            either("listening on", settings.listen, seen.serving == settings, "nothing"),
-            Row("TLS", bool(settings.tls), seen.url.startswith("https")),
-            Row("further tokens", len(settings.tokens), None),
+            expect("listening on", settings.listen, seen.serving == settings, "nothing"),
+            Comparison("TLS", bool(settings.tls), seen.url.startswith("https")),
+            Comparison("further tokens", len(settings.tokens), None),
         ]
 
     async def listen(self) -> None:
         """Whatever fails, the API stays within reach as it was, so that the fault can be mended."""
-        hub, settings, old = self.config.hub, self.config.settings, self._serving
-        doing = f"keep a token in {hub.data_dir}"
+        services, settings, old = self.config.services, self.config.settings, self._serving
+        doing = f"keep a token in {services.data_dir}"
         try:
             token = (
-                settings.token.get_secret_value() if settings.token else _own_token(hub.data_dir)
+                settings.token.get_secret_value()
+                if settings.token
+                else _own_token(services.data_dir)
             )
             doing = f"listen on {settings.listen}"
             if old and self._server and self._granted != (settings, token):
                 # A token that was taken away must not outlast this.
                 self._granted, where = (settings, token), {"listen": old.listen}
-                self._server.site = Router(hub, settings.model_copy(update=where), token, ROUTES)
+                self._server.site = Router(
+                    services, settings.model_copy(update=where), token, ROUTES
+                )
                 self._server.hang_up()
             tls = self._context() or (self._server.tls if self._server and settings.tls else None)
             if settings.tls and not tls:
                 return
             if not (old and self._server and old.listen == settings.listen):
-                await self._move(Server(Router(hub, settings, token, ROUTES)), old)
+                await self._move(Server(Router(services, settings, token, ROUTES)), old)
         except (OSError, UnicodeError) as error:
-            self._error = f"cannot {doing}: {in_words(error)}"
+            self._error = f"cannot {doing}: {format_error(error)}"
             return
         assert self._server
         host = split_listen(settings.listen)[0]
@@ -105,7 +112,7 @@ class ApiWorker(Worker[ApiConfig, ApiSeen]):
         self._url = _url(settings, host, self._port)
         with contextlib.suppress(OSError):
             url = _url(settings, _ANY_HOST.get(host, host), self._port)
-            (hub.data_dir / URL_FILE).write_text(url + "\n")
+            (services.data_dir / URL_FILE).write_text(url + "\n")
 
     async def _move(self, new: Server, old: ApiSettings | None) -> None:
         host, port = split_listen(self.config.settings.listen)
@@ -139,19 +146,19 @@ class ApiWorker(Worker[ApiConfig, ApiSeen]):
         except ssl.SSLError:
             self._error = "api.tls: cert, key and key_password are no PEM files that go together"
         except OSError as error:
-            self._error = f"api.tls: cannot read cert or key: {in_words(error)}"
+            self._error = f"api.tls: cannot read cert or key: {format_error(error)}"
         else:
             with contextlib.suppress(OSError, IndexError):
                 # For the command line to trust. The file may hold the key as well.
                 own = _CERTIFICATE.findall(tls.cert.read_bytes())[0]
-                write_atomically(self.config.hub.data_dir / CERTIFICATE_FILE, own + b"\n")
+                write_atomically(self.config.services.data_dir / CERTIFICATE_FILE, own + b"\n")
         return None if self._error else context
 
     async def close(self) -> None:
         if self._server:
             self._server.close()
         with contextlib.suppress(OSError):
-            (self.config.hub.data_dir / URL_FILE).unlink()
+            (self.config.services.data_dir / URL_FILE).unlink()
 
 
 def _stamps(tls: ApiTls | None) -> tuple[Stamp, ...]:

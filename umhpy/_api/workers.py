@@ -5,7 +5,7 @@ import json
 from collections.abc import AsyncGenerator
 from dataclasses import asdict
 
-from umhpy._api.http import STREAMS, Refused, Response, as_json, in_pieces
+from umhpy._api.http import STREAMS, HttpError, Response, as_json, in_pieces
 from umhpy._api.routing import Call, Route
 from umhpy._runtime import details
 from umhpy._runtime.engine import Engine
@@ -18,28 +18,28 @@ _GATHER = 0.1
 
 
 async def _workers(call: Call) -> Response:
-    nodes = call.hub.engine.nodes
+    nodes = call.services.engine.nodes
     reports = (asdict(nodes[path].report()) for path in list(nodes) if path in nodes)
     return Response(in_pieces("workers", reports, {"now_ms": wall_ms()}))
 
 
 async def _worker(call: Call) -> Response:
     path = call.parts["path"]
-    if not (node := call.hub.engine.nodes.get(path)):
-        raise Refused(404, "there is no such worker")
+    if not (node := call.services.engine.nodes.get(path)):
+        raise HttpError(404, "there is no such worker")
     report, meter = node.report(), details.meter_of(node)
     about = {
         "now_ms": wall_ms(),
         "worker": asdict(report),
         "failures": node.reporter.failures,
         "meter": meter and asdict(meter),
-        "logs": call.hub.logbook.lines(path if node.parent else None),
+        "logs": call.services.logs.lines(path if node.parent else None),
     }
     return as_json(about | await details.of(node))
 
 
 async def _changes(call: Call) -> Response:
-    lines = _lines(call.hub.engine)
+    lines = _lines(call.services.engine)
     return Response(lines, content_type="application/x-ndjson", quota=STREAMS)
 
 

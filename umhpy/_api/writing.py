@@ -5,12 +5,11 @@ import json
 import re
 import sqlite3
 
-from umhpy._api.http import Refused, Response, as_json
+from umhpy._api.http import HttpError, Response, as_json
 from umhpy._api.routing import Call, Route
 from umhpy._plugin.names import MAX_LENGTH
-from umhpy._writes.request import Origin, Payload
-from umhpy._writes.request import Refused as Rejected
-from umhpy._writes.writable_tag import Target
+from umhpy._writes.request import Origin, Payload, WriteRejected
+from umhpy._writes.writable_tag import WritableTag
 
 _NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*", re.ASCII)
 _STATUS = {
@@ -26,15 +25,17 @@ _STATUS = {
 
 async def _write(call: Call) -> Response:
     assert call.holder
-    desk, request, who = call.hub.desk, call.request, f"http, {call.holder.name}"
+    writes, request, who = call.services.writes, call.request, f"http, {call.holder.name}"
     bridge, tag = call.parts["bridge"], call.parts.get("tag")
     # The tag's name goes into the topic of the result.
-    if bridge not in desk.lanes or (tag and not (_NAME.fullmatch(tag) and len(tag) <= MAX_LENGTH)):
-        raise Refused(404, "there is no such bridge or tag")
+    if bridge not in writes.queues or (
+        tag and not (_NAME.fullmatch(tag) and len(tag) <= MAX_LENGTH)
+    ):
+        raise HttpError(404, "there is no such bridge or tag")
     body = request.body if request.method == "POST" else _clearing(request.body)
-    is_known = not tag or tag in desk.lanes[bridge].live.index_of
+    is_known = not tag or tag in writes.queues[bridge].table.index_of
     # A client that hangs up does not take its request back.
-    result: Payload = await asyncio.shield(desk.submit(bridge, tag, body, Origin(source=who)))
+    result: Payload = await asyncio.shield(writes.submit(bridge, tag, body, Origin(source=who)))
     return as_json(result, _STATUS[result["result"]] if is_known else 404)
 
 
@@ -47,15 +48,15 @@ def _clearing(body: bytes) -> bytes:
 
 
 async def _holds(call: Call) -> Response:
-    desk, entries = call.hub.desk, []
-    for bridge, lane in desk.lanes.items():
-        for name, rule in lane.live.source.writable.items():
+    writes, entries = call.services.writes, []
+    for bridge, queue in writes.queues.items():
+        for name, rule in queue.table.configured.writable.items():
             if rule.mode != "hold":
                 continue
-            hold = desk.holds[bridge, name]
+            hold = writes.holds[bridge, name]
             try:
-                value = hold.desired(Target(lane.live.spec, name))
-            except Rejected:
+                value = hold.desired(WritableTag(queue.table.spec, name))
+            except WriteRejected:
                 value = None
             entry = {
                 "bridge": bridge,
@@ -63,7 +64,7 @@ async def _holds(call: Call) -> Response:
                 "value": value,
                 "timestamp_ms": hold.timestamp_ms if hold.timestamp_ms >= 0 else None,
                 "lease_until_ms": hold.lease_end_ms if hold.is_leased else None,
-                "writes": lane.counts.get(name, 0),
+                "writes": queue.counts.get(name, 0),
             }
             entries.append(entry)
     return as_json({"holds": entries})
@@ -72,9 +73,11 @@ async def _holds(call: Call) -> Response:
 async def _audit(call: Call) -> Response:
     before, limit = call.number("before", 10**18), min(call.number("limit", 100), 1000)
     try:
-        entries = call.hub.desk.records.audit_log(call.request.query.get("bridge"), before, limit)
+        entries = call.services.writes.records.audit_log(
+            call.request.query.get("bridge"), before, limit
+        )
     except sqlite3.Error as error:
-        raise Refused(503, f"the journal cannot be read: {error}") from None
+        raise HttpError(503, f"the journal cannot be read: {error}") from None
     return as_json({"writes": entries})
 
 

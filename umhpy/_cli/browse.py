@@ -21,9 +21,9 @@ from umhpy._config.tag_list import export
 from umhpy._config.validation import Validator
 from umhpy._plugin.driver import Driver, Findings
 from umhpy._plugin.errors import TagError
-from umhpy._plugin.registry import Registry
-from umhpy._util.errors import in_words
-from umhpy._util.text import clean, count, hide, mask, printable
+from umhpy._plugin.registry import PluginRegistry
+from umhpy._util.errors import format_error
+from umhpy._util.text import count, mask, printable, register_secrets, sanitize
 
 _ModelT = TypeVar("_ModelT", bound=BaseModel)
 _USAGE = "umhpy browse URL [options]\n       umhpy browse CONFIG BRIDGE [options]"
@@ -32,7 +32,9 @@ _BAR = 30
 
 def main(arguments: argparse.Namespace) -> int:
     words: list[str] = arguments.words
-    drivers = {name: d for name, d in Registry().drivers.items() if d.browse is not Driver.browse}
+    drivers = {
+        name: d for name, d in PluginRegistry().drivers.items() if d.browse is not Driver.browse
+    }
     by_scheme = {scheme: name for name, driver in drivers.items() for scheme in driver.schemes}
     known = ", ".join(f"{scheme}://" for scheme in by_scheme)
     parser = argparse.ArgumentParser(
@@ -79,7 +81,7 @@ def main(arguments: argparse.Namespace) -> int:
         try:
             flags.write.write_bytes(export.as_csv(findings.tags))
         except OSError as error:
-            raise BadInput(f"cannot write {flags.write}: {in_words(error)}") from None
+            raise BadInput(f"cannot write {flags.write}: {format_error(error)}") from None
         print(f"Wrote {count(len(findings.tags), 'tag')} to {flags.write}.", file=sys.stderr)
     return int(not findings.found)
 
@@ -110,14 +112,16 @@ def _from_flags(model: type[_ModelT], flags: argparse.Namespace, keys: dict[str,
     validator = Validator()
     if made := validator.validate(model, keys, Place("options"), ""):
         return made
-    raise BadInput("\n".join(clean(problem.cause) for problem in validator.problems))
+    raise BadInput("\n".join(sanitize(problem.cause) for problem in validator.problems))
 
 
 def _spec_of(
     url: str, protocol: str, driver: type[Driver[Any, Any]], flags: argparse.Namespace
 ) -> BridgeSpec:
     settings = _from_flags(driver.settings_model, flags, {"url": url})
-    hide(value.get_secret_value() for _, value in settings if isinstance(value, SecretStr))
+    register_secrets(
+        value.get_secret_value() for _, value in settings if isinstance(value, SecretStr)
+    )
     return BridgeSpec(
         name="browse",
         fingerprint="",
@@ -149,7 +153,7 @@ async def _browse(spec: BridgeSpec, data_dir: Path, options: BaseModel) -> Findi
         async with one_shot.visiting(spec, data_dir) as device:
             return await device.call(lambda driver: driver.browse(options, progress))
     except TagError as error:
-        raise BadInput(clean(str(error))) from None
+        raise BadInput(sanitize(str(error))) from None
     finally:
         if drawn_at:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -12,12 +12,12 @@ from umhpy._config.files import Files
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig
 from umhpy._config.specs import BridgeSpec, Config
-from umhpy._devices.poll_plan import planned
+from umhpy._devices.poll_plan import plan_requests
 from umhpy._outputs.message_renderer import any_of
 from umhpy._plugin.driver import Driver
-from umhpy._plugin.registry import Registry
+from umhpy._plugin.registry import PluginRegistry
 from umhpy._plugin.tag import Tag, scaling
-from umhpy._util.text import clean, count, hide
+from umhpy._util.text import count, register_secrets, sanitize
 
 # Devices take time to answer, so a line that is this full on paper is too full in practice.
 _TIGHT = 0.7
@@ -26,15 +26,15 @@ _TIGHT = 0.7
 def loaded(path: Path, *, as_json: bool, whole: bool = False) -> Config:
     """With `whole`, an entry whose plugin is broken is a problem too."""
     try:
-        config = load(Files(path), Registry())
+        config = load(Files(path), PluginRegistry())
         if whole and config.unusable:
             raise BadConfig(*config.unusable.values())
     except BadConfig as error:
         if as_json:
-            problems = [{**p.place._asdict(), "cause": clean(p.cause)} for p in error.problems]
+            problems = [{**p.place._asdict(), "cause": sanitize(p.cause)} for p in error.problems]
             print(json.dumps({"ok": False, "problems": problems}))
         raise BadInput(str(error)) from None
-    hide(config.secrets)
+    register_secrets(config.secrets)
     return config
 
 
@@ -90,7 +90,7 @@ def _idle_patterns(config: Config, topics: list[str]) -> list[str]:
 def _bridge(spec: BridgeSpec) -> dict[str, Any]:
     tags, requests, load = {}, [], 0.0
     for interval, names in sorted(spec.by_interval(spec.tags).items()):
-        for call in planned(spec, names):
+        for call in plan_requests(spec, names):
             request = "read" if call.request is None else str(call.request)
             requests.append({"request": request, "tags": len(call), "interval": interval})
             load += call.duration / interval

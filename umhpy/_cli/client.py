@@ -13,8 +13,8 @@ from urllib.parse import SplitResult, urlsplit
 from umhpy._cli import DEFAULT_CONFIG
 from umhpy._cli.errors import BadInput, Failure
 from umhpy._config import api_locator
-from umhpy._util.errors import in_words
-from umhpy._util.text import clean
+from umhpy._util.errors import format_error
+from umhpy._util.text import sanitize
 
 _DEFAULT_URL = "http://127.0.0.1:8080"
 
@@ -50,7 +50,7 @@ class Client:
     ) -> Iterator[http.client.HTTPResponse]:
         """GETs, or POSTs a body. What goes wrong while the response is read is a Failure too."""
         # Looked up each time: under `--watch` the gateway may come back on another port.
-        found = api_locator.find(self._config) if self._config else api_locator.Whereabouts()
+        found = api_locator.find(self._config) if self._config else api_locator.ApiLocation()
         url = self._url or found.url or _DEFAULT_URL
         if self._config and not (self._url or found.url):
             unless = "or its log says why its API does not listen"
@@ -74,12 +74,14 @@ class Client:
                     raise Failure(f"the gateway at {where} needs its token; set UMHPY_TOKEN")
                 if response.status != 200 and not body:
                     cause = json.loads(response.read(10_000))["error"]
-                    raise Failure(clean(f"the gateway at {where} says: {cause}"))
+                    raise Failure(sanitize(f"the gateway at {where} says: {cause}"))
                 yield response
             except BrokenPipeError:
                 raise
             except OSError as error:
-                raise Failure(f"cannot reach the gateway at {where}: {in_words(error)}") from None
+                raise Failure(
+                    f"cannot reach the gateway at {where}: {format_error(error)}"
+                ) from None
             except http.client.IncompleteRead:
                 raise Failure(f"the gateway at {where} has closed the connection") from None
             except (http.client.HTTPException, ValueError, KeyError, TypeError):

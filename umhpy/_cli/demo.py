@@ -25,11 +25,11 @@ from umhpy._cli.run import until_signalled
 from umhpy._cli.status_view import fitted
 from umhpy._cli.terminal import as_of, paint, shown, table, tree
 from umhpy._gateway.boot import gateway
-from umhpy._gateway.hub import Hub
+from umhpy._gateway.services import Services
 from umhpy._simulators.line import MACHINES, URLS, simulated_line, simulated_machines
 from umhpy._simulators.permits import WITHHELD, simulated_permits
 from umhpy._util.clock import wall_ms
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 
 # A screen of its own, without cursor or line wrap; and back.
 _ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
@@ -54,7 +54,7 @@ async def _machines(host: str, stop: asyncio.Event) -> int:
             await stop.wait()
     except OSError as error:
         ports = ", ".join(url.rpartition(":")[2] for url in URLS.values())
-        raise Failure(f"cannot listen on {host}, ports {ports}: {in_words(error)}") from None
+        raise Failure(f"cannot listen on {host}, ports {ports}: {format_error(error)}") from None
     return 0
 
 
@@ -67,13 +67,13 @@ async def _demo(stop: asyncio.Event) -> int:
             stack.enter_context(_screen(lambda key: _press(key, folder, stop)))
         async with (
             simulated_line(folder, _api_port()) as path,
-            gateway(path, api.children) as hub,
-            simulated_permits(hub.desk, folder),
+            gateway(path, api.children) as services,
+            simulated_permits(services.writes, folder),
         ):
             while not stop.is_set():
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(stop.wait(), 0.25 if live else 2)
-                lines = _view(hub, folder, live)
+                lines = _view(services, folder, live)
                 if live:
                     lines = lines[: shutil.get_terminal_size().lines]
                     print("\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J", end="", flush=True)
@@ -99,7 +99,7 @@ def _api_port() -> int:
     return 8080
 
 
-def _view(hub: Hub, folder: Path, live: bool) -> list[str]:
+def _view(services: Services, folder: Path, live: bool) -> list[str]:
     if live:
         keys = ", ".join(f"{paint(str(n), 'bold')} {name}" for n, name in enumerate(MACHINES, 1))
         how = f"Press a key to break or mend a machine: {keys}. {paint('q', 'bold')} quits"
@@ -110,15 +110,15 @@ def _view(hub: Hub, folder: Path, live: bool) -> list[str]:
     else:
         how = f"Break a machine with `touch {folder}/press.broken`, and remove that to mend it."
         lock = f"Withhold the press's permit with `touch {folder / WITHHELD}`."
-    reports = as_of((asdict(node.report()) for node in hub.engine.nodes.values()), wall_ms())
+    reports = as_of((asdict(node.report()) for node in services.engine.nodes.values()), wall_ms())
     values = []
-    for bridge in hub.catalog.bridges.values():
+    for bridge in services.tags.bridges.values():
         for index, (name, tag) in enumerate(bridge.spec.tags.items()):
-            value, _, quality = bridge.table.get(index)
+            value, _, quality = bridge.values.get(index)
             reading = f"{shown(value)} {tag.unit}" if quality == "good" else "-"
             values.append((bridge.spec.topic(name), f"{reading:12}", quality.partition(":")[0]))
     edit = paint(f"Edit {folder}/umhpy.yaml, and the gateway follows.", "dim")
-    api_node = hub.engine.nodes.get("api")
+    api_node = services.engine.nodes.get("api")
     url = api_node.seen.url if api_node and api_node.has_observed else ""
     console = f"Console: {url}, token in {folder}/data/token"
     width, height = shutil.get_terminal_size() if live else _PRINTED_SIZE

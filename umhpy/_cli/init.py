@@ -6,7 +6,7 @@ from pathlib import Path
 
 from umhpy._cli import DEFAULT_CONFIG
 from umhpy._cli.errors import BadInput
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 
 _STARTER = """\
 version: 1
@@ -50,7 +50,7 @@ def main(arguments: argparse.Namespace) -> int:
         with path.open("x", encoding="utf-8") as file:
             file.write(_STARTER)
     except OSError as error:
-        raise BadInput(f"cannot write {path}: {in_words(error)}") from None
+        raise BadInput(f"cannot write {path}: {format_error(error)}") from None
     name = shlex.quote(str(path))
     print(f"Wrote {path}. Put in your PLC, tags and broker, then:")
     print(f"  umhpy check {name}\n  umhpy run {name}")

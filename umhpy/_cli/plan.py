@@ -23,11 +23,11 @@ from umhpy._plans.file.reader import Plan
 from umhpy._plans.file.variables import NAME
 from umhpy._plans.launch import CannotLaunch, launched
 from umhpy._plans.report import Report, junit, report_of
-from umhpy._plugin.registry import Registry
+from umhpy._plugin.registry import PluginRegistry
 from umhpy._plugin.step import Step
 from umhpy._runtime.supervisor import Supervisor
-from umhpy._util.errors import in_words
-from umhpy._util.text import hide, mask, printable
+from umhpy._util.errors import format_error
+from umhpy._util.text import mask, printable, register_secrets
 
 _ON_INTERRUPT = (
     "What is under way finishes, and then the last stage runs. Ctrl-C again cuts it short.",
@@ -54,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    options, kinds = _parser().parse_args(arguments.words), steps.kinds(Registry())
+    options, kinds = _parser().parse_args(arguments.words), steps.kinds(PluginRegistry())
     if options.junit and not options.dry_run:
         # Now, so that a wrong path costs no run, and an old report cannot pass for this one.
         _write(options.junit, b"", BadInput)
@@ -62,7 +62,7 @@ def main(arguments: argparse.Namespace) -> int:
         plan = reader.read(options.plan, kinds, dict(map(_variable, options.var)))
     except BadConfig as error:
         raise BadInput(str(error)) from None
-    hide(member.token for member in plan.agents.values())
+    register_secrets(member.token for member in plan.agents.values())
     for warning in plan.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if options.dry_run:
@@ -94,7 +94,7 @@ def _write(path: Path, data: bytes, failure: type[Failure]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
     except OSError as error:
-        raise failure(f"cannot write {path}: {in_words(error)}") from None
+        raise failure(f"cannot write {path}: {format_error(error)}") from None
 
 
 async def _run(plan: Plan, kinds: Mapping[str, type[Step]], view: View) -> Report:

@@ -12,7 +12,7 @@ from umhpy._cli.terminal import paint
 from umhpy._plans.controller import Run
 from umhpy._plans.messages import OPEN, Result
 from umhpy._plans.report import Report
-from umhpy._util.text import clean, count
+from umhpy._util.text import count, sanitize
 
 # With a sign as well as a colour. Of an agent's components, the state listed first is shown.
 _STATES = {
@@ -63,7 +63,7 @@ class View:
             def emit(self, record: logging.LogRecord) -> None:
                 # What is wrong with a link is told under its agent's name.
                 if record.exc_info or not str(getattr(record, "worker", "")).startswith("links/"):
-                    say(clean(record.getMessage()))
+                    say(sanitize(record.getMessage()))
 
         return Handler()
 
@@ -71,7 +71,7 @@ class View:
         """Called as soon as the course changes, so that a stage's name comes before its output."""
         if (stage := run.course.stage) >= 0 and self._is_news(str(stage)):
             self._tell_news(run)
-            self.say(self._paint(f"── {clean(run.course.stages[stage])}", "bold"))
+            self.say(self._paint(f"── {sanitize(run.course.stages[stage])}", "bold"))
 
     def show(self, run: Run) -> None:
         cells = self._tell_news(run)
@@ -89,7 +89,7 @@ class View:
         outcome = self._paint(report["outcome"], _STATES[report["outcome"]][1])
         end = f": {report['reason']}" if report["reason"] else f" in {report['seconds']:.1f} s"
         nothing = " (no stage was begun)" * (run.course.stage < 0 and not run.is_resumed)
-        self.say("\n".join(["", *grid, "", f"{clean(report['name'])} {outcome}{end}{nothing}"]))
+        self.say("\n".join(["", *grid, "", f"{sanitize(report['name'])} {outcome}{end}{nothing}"]))
 
     def close(self) -> None:
         self._is_closed = True
@@ -113,7 +113,7 @@ class View:
                 and not (agent.is_lost and course.stage < 0)
             ):
                 self.say(
-                    f"{clean(name)} " + (f"{link}: {agent.error}" if link else "answers again")
+                    f"{sanitize(name)} " + (f"{link}: {agent.error}" if link else "answers again")
                 )
             cells[name] = [
                 {component: course.cell(agent, component, at) for component in course.agents[name]}
@@ -126,13 +126,13 @@ class View:
                     is_told = cell.reason or (cell.state == "passed" and cell.seconds)
                     if is_told and self._is_news(cell.state, name, component, stage):
                         end = (
-                            f": {clean(cell.reason)}"
+                            f": {sanitize(cell.reason)}"
                             if cell.reason
                             else f" in {cell.seconds:.1f} s"
                         )
                         sign = self._paint(*_STATES[cell.state])
                         self.say(
-                            f"{sign} {_label(name, component)}: {clean(stage)} {cell.state}{end}"
+                            f"{sign} {_label(name, component)}: {sanitize(stage)} {cell.state}{end}"
                         )
         return cells
 
@@ -184,9 +184,9 @@ def _state_of(states: list[str]) -> str:
 
 
 def _label(agent: str, component: str) -> str:
-    return clean(f"{agent}/{component}" if component else agent)
+    return sanitize(f"{agent}/{component}" if component else agent)
 
 
 def _short(name: str) -> str:
-    name = clean(name)
+    name = sanitize(name)
     return name if len(name) <= _WIDEST else name[: _WIDEST - 1] + "…"

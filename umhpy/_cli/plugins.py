@@ -5,11 +5,11 @@ import json
 from dataclasses import asdict
 
 from umhpy._cli.terminal import records
-from umhpy._plugin.registry import Registry
+from umhpy._plugin.registry import PluginRegistry
 
 
 def main(arguments: argparse.Namespace) -> int:
-    plugins = Registry().plugins
+    plugins = PluginRegistry().plugins
     if arguments.json:
         print(json.dumps({"plugins": [asdict(plugin) for plugin in plugins]}))
     else:

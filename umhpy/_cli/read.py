@@ -14,13 +14,13 @@ from umhpy._cli.terminal import paint, records, shown
 from umhpy._config.specs import BridgeSpec
 from umhpy._core import Table
 from umhpy._devices.link import Device
-from umhpy._devices.poll_plan import Call, Plan, planned
+from umhpy._devices.poll_plan import PollPlan, ReadRequest, plan_requests
 from umhpy._devices.poller import poll
 from umhpy._plugin.driver import Driver, Results
 from umhpy._plugin.errors import TagError
-from umhpy._tags.discovery import Discovery, discovered
+from umhpy._tags.discovery import DiscoveredTags, discovered
 from umhpy._tags.table import compile_table
-from umhpy._util.text import clean, count
+from umhpy._util.text import count, sanitize
 
 Entry = dict[str, Any]
 
@@ -38,7 +38,7 @@ def main(arguments: argparse.Namespace) -> int:
     else:
         print("\n".join(records([_for_people(entry) for entry in entries]) or ["It has no tags."]))
         if withheld:
-            print(paint(clean(withheld), "red"))
+            print(paint(sanitize(withheld), "red"))
         if differing:
             differ = f"block reads and single reads differ for {count(differing, 'tag')}"
             print(paint(f"{differ}; lower max_block until they agree", "red"))
@@ -57,15 +57,15 @@ def _for_people(entry: Entry) -> Entry:
 
 async def _read(spec: BridgeSpec, data_dir: Path, verify: bool) -> tuple[list[Entry], str | None]:
     async with one_shot.visiting(spec, data_dir) as device:
-        found = Discovery(spec, {}, None)
+        found = DiscoveredTags(spec, {}, None)
         if spec.driver.discover is not Driver.discover:
             found = discovered(spec, await device.call(methodcaller("discover", spec.whole())))
         spec, table = found.spec, compile_table(found.spec, 0)
         index_of = {name: index for index, name in enumerate(spec.tags)}
         for name, why in found.failed.items():
             table.fail([index_of[name]], why, 0)
-        plan = Plan(spec, [name for name in spec.tags if name not in found.failed], index_of)
-        replies: list[tuple[Call, Results | None]] = []
+        plan = PollPlan(spec, [name for name in spec.tags if name not in found.failed], index_of)
+        replies: list[tuple[ReadRequest, Results | None]] = []
         await poll(plan, device, table, lambda *reply: replies.append(reply), once=True)
         entries = [_entry(spec, name, table, index) for name, index in index_of.items()]
         for call, results in replies:
@@ -92,16 +92,18 @@ def _entry(spec: BridgeSpec, name: str, table: Table, index: int) -> Entry:
     }
 
 
-def _add_raw(spec: BridgeSpec, call: Call, reply: bytes, entries: list[Entry]) -> None:
+def _add_raw(spec: BridgeSpec, call: ReadRequest, reply: bytes, entries: list[Entry]) -> None:
     # Planned again, because a call has handed its fields over to the core.
-    parts = planned(spec, call.tags)
+    parts = plan_requests(spec, call.tags)
     if len(parts) == 1 and (fields := parts[0].fields):
         for name, index in zip(call.tags, call.indexes, strict=True):
             field = fields[name]
             entries[index]["raw"] = reply[field.offset :][: field.size].hex(" ", 2).upper()
 
 
-async def _verify(spec: BridgeSpec, call: Call, device: Device, entries: list[Entry]) -> None:
+async def _verify(
+    spec: BridgeSpec, call: ReadRequest, device: Device, entries: list[Entry]
+) -> None:
     """Reads singly, as a block, and singly again. Only a value that held still can differ."""
     tables = []
     for method in ("read_singly", "read", "read_singly"):

@@ -44,21 +44,21 @@ def main(arguments: argparse.Namespace) -> NoReturn:
 
 
 async def _serve(path: Path, stop: asyncio.Event) -> None:
-    async with gateway(path, api.children) as hub:
-        log.info("%s has started, with its data in %s", hub.config.name, hub.data_dir)
+    async with gateway(path, api.children) as services:
+        log.info("%s has started, with its data in %s", services.config.name, services.data_dir)
         # What exists now lives for months. The collector need not walk it again and again.
         gc.freeze()
 
         def pace_collector() -> None:
             # Each poll under way holds some objects. Were they enough to start a collection, they
             # would all survive it, and soon have the collector walk everything.
-            gc.set_threshold(max(usual, _OBJECTS_A_POLL * len(hub.config.bridges)))
+            gc.set_threshold(max(usual, _OBJECTS_A_POLL * len(services.config.bridges)))
 
         usual = gc.get_threshold()[0]
-        with hub.desk.changed.calling(pace_collector):
+        with services.writes.changed.calling(pace_collector):
             pace_collector()
             await stop.wait()
-    log.info("%s has stopped", hub.config.name)
+    log.info("%s has stopped", services.config.name)
 
 
 def until_signalled(work: Callable[[asyncio.Event], Awaitable[int]]) -> NoReturn:

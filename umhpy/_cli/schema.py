@@ -4,9 +4,9 @@ import argparse
 import json
 
 from umhpy._config.schema import schema
-from umhpy._plugin.registry import Registry
+from umhpy._plugin.registry import PluginRegistry
 
 
 def main(_: argparse.Namespace) -> int:
-    print(json.dumps(schema(Registry()), indent=2))
+    print(json.dumps(schema(PluginRegistry()), indent=2))
     return 0

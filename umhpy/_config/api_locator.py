@@ -16,20 +16,20 @@ URL_FILE = "api-url"
 CERTIFICATE_FILE = "api-cert.pem"
 
 
-class Whereabouts(NamedTuple):
+class ApiLocation(NamedTuple):
     url: str | None = None
     token: str | None = None
     #: The one that it serves, if it has TLS.
     certificate: str | None = None
 
 
-def find(main: Path) -> Whereabouts:
+def find(main: Path) -> ApiLocation:
     """As the running gateway has noted them."""
     for data_dir in last_good.data_dirs(main):
         if url := _text(data_dir / URL_FILE):
             token = _configured_token(main) or _text(data_dir / TOKEN_FILE)
-            return Whereabouts(url, token, _text(data_dir / CERTIFICATE_FILE))
-    return Whereabouts()
+            return ApiLocation(url, token, _text(data_dir / CERTIFICATE_FILE))
+    return ApiLocation()
 
 
 def _configured_token(main: Path) -> str | None:

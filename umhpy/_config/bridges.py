@@ -33,7 +33,7 @@ def build(
     try:
         location = settings and (settings.location or names.location(name))
     except ValueError as error:
-        validator.complain(place, path, f"{error}; give the bridge a `location`")
+        validator.add_error(place, path, f"{error}; give the bridge a `location`")
     if len(validator.problems) > before or not settings or not connection:
         return None
     return BridgeSpec(
@@ -66,9 +66,9 @@ def check_together(bridges: list[tuple[BridgeSpec, Place]], validator: Validator
             ours["process"], theirs["process"] = bridge.process, first.process
             if keys := ", ".join(key for key in ours if ours[key] != theirs[key]):
                 cause = f"shares {endpoint} with {first.name}, so they must agree on {keys}"
-                validator.complain(place, path, cause)
+                validator.add_error(place, path, cause)
         taken = at_location.setdefault(bridge.base, {})
         if clash := next((name for name in bridge.tags if name in taken), None):
             cause = f"has a tag {clash}, as {taken[clash].name} has at the same location"
-            validator.complain(place, path, cause)
+            validator.add_error(place, path, cause)
         taken.update(dict.fromkeys(bridge.tags, bridge))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from umhpy._config.problems import Place, bad
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 
 MAX_BYTES = 64 << 20
 _MARKS = {
@@ -70,7 +70,9 @@ class Files:
             try:
                 found = [path.parent / entry.name for entry in folder.iterdir()]
             except (OSError, ValueError) as error:
-                cause = f"cannot read the folder {self.shown(str(path.parent))}: {in_words(error)}"
+                cause = (
+                    f"cannot read the folder {self.shown(str(path.parent))}: {format_error(error)}"
+                )
                 raise bad(named_at, cause) from None
         return sorted(str(p) for p in found if p.match(path.name) and not p.name.startswith("."))
 
@@ -81,7 +83,7 @@ class Files:
             except (OSError, ValueError) as error:
                 what = self.shown(name) if named_at else "it"
                 place = named_at or Place(self.shown(name))
-                raise bad(place, f"cannot read {what}: {in_words(error)}") from None
+                raise bad(place, f"cannot read {what}: {format_error(error)}") from None
         return self.contents[name]
 
     def read_document(self, name: str, named_at: Place | None = None) -> bytes:

@@ -24,12 +24,12 @@ from umhpy._config.validation import Validator
 from umhpy._plugin import names
 from umhpy._plugin.model import Model
 from umhpy._plugin.output import Output
-from umhpy._plugin.registry import Registry
+from umhpy._plugin.registry import PluginRegistry
 
 
 def load(
     files: Files,
-    registry: Registry,
+    registry: PluginRegistry,
     earlier: Config | None = None,
     environment: Environment | None = None,
 ) -> Config:
@@ -66,7 +66,7 @@ def leaves(values: Iterable[object]) -> Iterator[object]:
 
 
 class _Loader:
-    def __init__(self, files: Files, registry: Registry, earlier: Config | None) -> None:
+    def __init__(self, files: Files, registry: PluginRegistry, earlier: Config | None) -> None:
         self._files = files
         self._earlier = earlier
         self._validator = Validator(files_must_exist=files.copy is None)
@@ -80,7 +80,7 @@ class _Loader:
         try:
             base += f"/{root and (root.location or names.location(name))}"
         except ValueError as error:
-            validator.complain(raw.place_of("name"), "name", f"{error}; set `location`")
+            validator.add_error(raw.place_of("name"), "name", f"{error}; set `location`")
         outputs = self._outputs(raw, name, base)
         devices = self._bridges(raw, base)
         workers = self._workers(raw)
@@ -119,7 +119,7 @@ class _Loader:
             for name in sorted(set(given) - set(known)):
                 if f"outputs/{name}" not in unusable and f"bridges/{name}" not in unusable:
                     place, why = document.locate(raw, path, raw.place), cause.format(name)
-                    self._validator.complain(
+                    self._validator.add_error(
                         place, ".".join(path), f"{why}; {suggest(name, known)}"
                     )
 
@@ -215,6 +215,6 @@ class _Loader:
                 if not isinstance(raw, Map):
                     raise ValueError("needs keys of its own, indented below it")
             except ValueError as error:
-                self._validator.complain(place, f"{key}.{typed}", str(error))
+                self._validator.add_error(place, f"{key}.{typed}", str(error))
             else:
                 yield typed, name, raw, place

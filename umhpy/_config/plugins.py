@@ -6,7 +6,7 @@ from umhpy._config.document import Map, locate
 from umhpy._config.problems import Place, Problem, closest
 from umhpy._config.validation import Validator
 from umhpy._plugin.names import one_segment
-from umhpy._plugin.registry import Registry
+from umhpy._plugin.registry import PluginRegistry
 
 # By section: the registry's kind, and the key that names it.
 _SECTIONS = {
@@ -17,7 +17,7 @@ _SECTIONS = {
 
 
 class PluginChooser:
-    def __init__(self, registry: Registry, validator: Validator) -> None:
+    def __init__(self, registry: PluginRegistry, validator: Validator) -> None:
         #: By a worker's path. A broken plugin is no fault of the config, so the rest of it runs.
         self.unusable: dict[str, Problem] = {}
         self._registry = registry
@@ -41,7 +41,7 @@ class PluginChooser:
                 problem = Problem(locate(raw, [key], place), f"{section}.{name}.{key}: {why}")
                 self.unusable[f"{section}/{one_segment(name)}"] = problem
                 return None
-        self._validator.complain(locate(raw, [key], place), f"{section}.{name}.{key}", cause)
+        self._validator.add_error(locate(raw, [key], place), f"{section}.{name}.{key}", cause)
         return None
 
     def _fault(self, kind: str, wanted: str, unknown: str | None) -> str | None:

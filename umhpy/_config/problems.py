@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from umhpy._util.text import clean, count
+from umhpy._util.text import count, sanitize
 
 # More than this many are counted, not listed.
 MAX_LISTED = 1000
@@ -23,7 +23,7 @@ class Problem(NamedTuple):
     cause: str
 
     def __str__(self) -> str:
-        return clean(f"{self.place}: {self.cause}")
+        return sanitize(f"{self.place}: {self.cause}")
 
 
 class BadConfig(Exception):

@@ -7,12 +7,12 @@ from pydantic.json_schema import models_json_schema
 
 from umhpy._config.models import BridgeSettings, RootSettings
 from umhpy._plugin.model import Model
-from umhpy._plugin.registry import Registry
+from umhpy._plugin.registry import PluginRegistry
 
 Schema = dict[str, Any]
 
 
-def schema(registry: Registry) -> Schema:
+def schema(registry: PluginRegistry) -> Schema:
     drivers, outputs = registry.drivers, registry.outputs
     models: list[type[BaseModel]] = [RootSettings, BridgeSettings]
     models += [model for d in drivers.values() for model in (d.settings_model, d.tag_model)]

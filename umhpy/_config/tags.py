@@ -88,12 +88,12 @@ class TagGatherer:
                     if shown != key:
                         found.originals[key] = shown
             except ValueError as error:
-                self._validator.complain(entry.place, entry.where("name"), str(error))
+                self._validator.add_error(entry.place, entry.where("name"), str(error))
         faults = dict(driver.check(Tags(connection, found.tags))) if connection else {}
         if connection and not faults:
             faults = dict(writable.faults(driver, Tags(connection, found.tags)))
         for key, cause in faults.items():
-            self._validator.complain(origins[key].place, origins[key].where("address"), cause)
+            self._validator.add_error(origins[key].place, origins[key].where("address"), cause)
         return found
 
     def _list_names(self, bridge: Map) -> Iterator[tuple[str, str | None]]:
@@ -127,7 +127,7 @@ class TagGatherer:
             listed = self._lists[key]
             self._validator.problems += [*listed.problems, *listed.conflicts(connection)]
             if not (listed.tags or listed.problems):
-                self._validator.complain(Place(shown, 1), "", "there is no tag below the header")
+                self._validator.add_error(Place(shown, 1), "", "there is no tag below the header")
             notes += listed.notes
             yield from listed.tags
 

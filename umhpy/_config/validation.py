@@ -38,7 +38,7 @@ class Validator:
         self._context = cache(lambda file: Context(Path(file).absolute().parent, files_must_exist))
         self.problems: list[Problem] = []
 
-    def complain(self, place: Place, path: str, cause: str) -> None:
+    def add_error(self, place: Place, path: str, cause: str) -> None:
         self.problems.append(Problem(place, f"{path}: {cause}" if path else cause))
 
     def validate(
@@ -67,7 +67,7 @@ class Validator:
                     # A rule about several keys is put down to the first that it names.
                     words = steps or re.findall(r"\w+", cause)
                     where = path(next((word for word in words if word in data), "type"))
-                self.complain(locate(data, error["loc"], place), where, cause)
+                self.add_error(locate(data, error["loc"], place), where, cause)
         return None
 
 

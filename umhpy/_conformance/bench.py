@@ -11,7 +11,7 @@ from umhpy._conformance.proxy import HOST, Proxy
 from umhpy._plugin.driver import Driver, Reading, Tags, Value
 from umhpy._plugin.errors import DeviceError, LinkError, TagError
 from umhpy._plugin.tag import Tag
-from umhpy._util.errors import describe
+from umhpy._util.errors import describe_exception
 
 #: For what should happen at once. It is long only so that a busy machine fails no driver.
 PATIENCE = 10.0
@@ -72,7 +72,7 @@ async def cancel(call: Call, what: str) -> None:
 
 def told(result: object) -> str:
     if isinstance(result, BaseException):
-        return f"raised {describe(result)}"
+        return f"raised {describe_exception(result)}"
     return "returned" if result is None else f"returned {result!r}"
 
 

@@ -9,9 +9,9 @@ from umhpy._devices.link import Device, Unavailable
 from umhpy._devices.poller import Poller
 from umhpy._devices.subscription import Subscription
 from umhpy._plugin.driver import Driver
-from umhpy._runtime.poll_clock import Metronome
+from umhpy._runtime.poll_clock import PollClock
 from umhpy._tags.discovery import discovered
-from umhpy._tags.table import LiveTags
+from umhpy._tags.table import TagTable
 from umhpy._util.backoff import new_backoff
 from umhpy._util.clock import wall_ms
 
@@ -21,11 +21,11 @@ _RETRY_FAILED_AFTER = 5.0
 _MAX_SUBSCRIPTIONS = 3
 
 
-class Session:
+class Acquisition:
     def __init__(
-        self, device: Device, live: LiveTags, metronome: Metronome, wake: Callable[[], None]
+        self, device: Device, table: TagTable, poll_clock: PollClock, wake: Callable[[], None]
     ) -> None:
-        self.live = live
+        self.table = table
         self.pollers: dict[Poller, asyncio.Task[None]] = {}
         self.subscriptions: dict[Subscription, asyncio.Task[None]] = {}
         #: Why the last attempt ended, until the next one has values.
@@ -34,7 +34,7 @@ class Session:
         self.lost = 0
         self.lost_at = -math.inf
         self._device = device
-        self._metronome = metronome
+        self._poll_clock = poll_clock
         self._wake = wake
         self._discovers = device.driver.discover is not Driver.discover
         self._subscribes = device.driver.subscribe is not Driver.subscribe
@@ -52,7 +52,7 @@ class Session:
             self._is_set_up
             and all(poller.has_polled for poller in self.pollers)
             and all(each.has_spoken or not each.is_needed for each in self.subscriptions)
-            and not self.live.table.counts()[0]
+            and not self.table.values.counts()[0]
         )
 
     async def run(self) -> None:
@@ -76,7 +76,7 @@ class Session:
                 while not self._broken:
                     if rescan_at is not None and self._clock() >= rescan_at:
                         await self._discover()
-                        pause = self.live.spec.read.rescan
+                        pause = self.table.spec.read.rescan
                         pause = min(pause, _RETRY_FAILED_AFTER) if self._failed else pause
                         rescan_at = self._clock() + pause
                     self._converge(tasks)
@@ -98,7 +98,7 @@ class Session:
 
     def _on_device_change(self) -> None:
         if error := self._device.error:
-            self.live.fail(error)
+            self.table.fail(error)
             if self._discovers or self._subscribes:
                 # A subscription tells only of changes, so it takes a new one to mend the tags.
                 self.trouble, self._broken = error, True
@@ -108,11 +108,11 @@ class Session:
         self._wake()
 
     async def _discover(self) -> None:
-        live, source = self.live, self.live.source
-        found = await self._device.call(lambda driver: driver.discover(source.whole()))
+        table, configured = self.table, self.table.configured
+        found = await self._device.call(lambda driver: driver.discover(configured.whole()))
         self._device.answered()
-        spec, self._failed, self.withheld = discovered(source, found, await live.neighbours())
-        if spec.tags != live.spec.tags:
+        spec, self._failed, self.withheld = discovered(configured, found, await table.neighbours())
+        if spec.tags != table.spec.tags:
             self._stop_pollers()
             self._stop_subscriptions(
                 [
@@ -121,27 +121,27 @@ class Session:
                     if any(spec.tags.get(name) != tag for name, tag in each.tags.items())
                 ]
             )
-            live.become(spec)
+            table.set_tags(spec)
         for name, why in self._failed.items():
-            live.table.fail([live.index_of[name]], why, wall_ms())
-        live.stage()
-        live.finish()
+            table.values.fail([table.index_of[name]], why, wall_ms())
+        table.stage()
+        table.finish()
 
     def _converge(self, tasks: asyncio.TaskGroup) -> None:
-        live, device = self.live, self._device
-        key = (live.spec, list(self._failed), [each.polled for each in self.subscriptions])
+        table, device = self.table, self._device
+        key = (table.spec, list(self._failed), [each.polled for each in self.subscriptions])
         if key == self._polled:
             return
-        names = [name for name in live.spec.tags if name not in self._failed]
+        names = [name for name in table.spec.tags if name not in self._failed]
         if self._subscribes:
             self._subscribe(names, tasks)
             names = [
                 name for each in self.subscriptions for name in each.tags if name in each.polled
             ]
         self._stop_pollers()
-        for interval, group in sorted(live.spec.by_interval(names).items()):
-            poller = Poller(interval, group, device, live)
-            self.pollers[poller] = tasks.create_task(poller.run(self._metronome, self._news.set))
+        for interval, group in sorted(table.spec.by_interval(names).items()):
+            poller = Poller(interval, group, device, table)
+            self.pollers[poller] = tasks.create_task(poller.run(self._poll_clock, self._news.set))
         self._polled = (*key[:2], [each.polled for each in self.subscriptions])
         self._is_set_up = True
 
@@ -155,9 +155,9 @@ class Session:
             self._stop_subscriptions(list(self.subscriptions))
             new = names
         if new:
-            tags = self.live.spec.whole().part(new)
+            tags = self.table.spec.whole().part(new)
             subscription = Subscription(
-                tags, self._device, self.live, on_news=self._news.set, on_lost=self._count_lost
+                tags, self._device, self.table, on_news=self._news.set, on_lost=self._count_lost
             )
             self.subscriptions[subscription] = tasks.create_task(subscription.run())
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from umhpy._devices.link import Device, Links, Unavailable
 from umhpy._plugin.errors import TagError
-from umhpy._runtime.comparison import Row, either
+from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.verdict import Degraded, Idle, Running, Starting, Verdict
 from umhpy._runtime.worker import Snapshot, Worker
@@ -32,7 +32,7 @@ class ConnectionSeen(NamedTuple):
     overdue: float | None
 
 
-class Connection(Worker[ConnectionConfig, ConnectionSeen]):
+class ConnectionWorker(Worker[ConnectionConfig, ConnectionSeen]):
     initial = Starting("connecting")
     # The link has timeouts of its own, but the wait for a turn on it has none.
     action_timeout = 1800.0
@@ -76,7 +76,7 @@ class Connection(Worker[ConnectionConfig, ConnectionSeen]):
         seen, device = s.seen, s.config.device
         do = None
         if seen.needs_opening or seen.needs_check:
-            do = Connection.connect if seen.needs_opening else Connection.check
+            do = ConnectionWorker.connect if seen.needs_opening else ConnectionWorker.check
         if seen.expected_offline:
             return Idle(f"offline, as expected at this time: {seen.error}", do)
         if seen.error:
@@ -91,14 +91,14 @@ class Connection(Worker[ConnectionConfig, ConnectionSeen]):
             return Degraded(f"{device.name} has not replied for {seen.overdue:.0f} s", do)
         return Running(f"{device.name} answers", do)
 
-    def _compare(self, seen: ConnectionSeen) -> list[Row]:
+    def _compare(self, seen: ConnectionSeen) -> list[Comparison]:
         device = self.config.device
         answers = seen.has_replied and not (seen.error or seen.overdue)
         return [
-            Row("device", device.settings.device or device.name, None),
-            either("link", "open", seen.is_open, "closed"),
-            either("replies", "in time", answers, seen.error or "none"),
-            Row("timeout", f"{device.settings.timeout:g} s", None),
+            Comparison("device", device.settings.device or device.name, None),
+            expect("link", "open", seen.is_open, "closed"),
+            expect("replies", "in time", answers, seen.error or "none"),
+            Comparison("timeout", f"{device.settings.timeout:g} s", None),
         ]
 
     async def connect(self) -> None:
@@ -109,4 +109,4 @@ class Connection(Worker[ConnectionConfig, ConnectionSeen]):
     async def check(self) -> None:
         device = self.config.device
         with contextlib.suppress(Unavailable, TagError):
-            await device.ask(device.probe, lambda driver: driver.ping(device.probe))
+            await device.request(device.probe, lambda driver: driver.ping(device.probe))

@@ -13,10 +13,10 @@ from umhpy._plugin.driver import Driver, Tags
 from umhpy._plugin.errors import ConfigError, DeviceError, LinkError, TagError
 from umhpy._runtime.meter import Meter
 from umhpy._util.backoff import new_backoff
-from umhpy._util.errors import describe, in_words
-from umhpy._util.priority_lock import Turns
+from umhpy._util.errors import describe_exception, format_error
+from umhpy._util.priority_lock import PriorityLock
 from umhpy._util.signal import Signal
-from umhpy._util.text import clean
+from umhpy._util.text import sanitize
 
 log = logging.getLogger("umhpy")
 
@@ -62,7 +62,7 @@ class Device:
         self.asked_at: float | None = None
         self.replied_at: float | None = None
         self.retry_at = 0.0
-        self.silences = 0
+        self.consecutive_timeouts = 0
         self.meter = Meter("requests")
         #: Fires when the link opens, and when the device fails or answers again.
         self.changed = Signal()
@@ -91,14 +91,14 @@ class Device:
     def is_answering(self) -> bool:
         return self.ready and not self.error and self.replied_at is not None
 
-    async def ask(
+    async def request(
         self,
         tags: AnyTags,
         work: Callable[[AnyDriver], Awaitable[_T]],
         *,
         urgent: bool = False,
         patience: int = 1,
-        excused: bool = False,
+        ignore_timeout: bool = False,
     ) -> _T:
         """Like `call`, but in its turn on the link, and within `patience` timeouts of `tags`."""
         if not (link := self.link):
@@ -107,7 +107,9 @@ class Device:
         async with link.turns.taken(urgently=urgent, politely=bool(self.error)):
             began = time.perf_counter()
             try:
-                result = await self.call(work, patience * tags.timeout, excused=excused)
+                result = await self.call(
+                    work, patience * tags.timeout, ignore_timeout=ignore_timeout
+                )
             except TagError:
                 self.meter.errors += 1
                 self.answered()
@@ -121,7 +123,7 @@ class Device:
         work: Callable[[AnyDriver], Awaitable[_T]],
         timeout: float | None = None,
         *,
-        excused: bool = False,
+        ignore_timeout: bool = False,
     ) -> _T:
         """Raises Unavailable, a TagError, or a driver's bug."""
         link = self.link
@@ -134,7 +136,7 @@ class Device:
         except (TagError, Withdrawn):
             raise
         except Exception as error:
-            if excused and isinstance(error, TimeoutError | DeviceError):
+            if ignore_timeout and isinstance(error, TimeoutError | DeviceError):
                 raise Unanswered(str(error) or "no reply") from None
             # A call that ran beside others may outlive its link, and says nothing of the next.
             if link.driver is driver and not await self._failed(link, error, timeout):
@@ -145,13 +147,13 @@ class Device:
         news = self.error or self.replied_at is None
         self.asked_at = self.replied_at = self._now()
         if news and self.link:
-            self.error, self.silences, self._unreachable = None, 0, False
+            self.error, self.consecutive_timeouts, self._unreachable = None, 0, False
             self._backoff.reset()
             self.link.backoff.reset()
             self.changed.fire()
 
     def fail(self, why: str, *, unreachable: bool) -> None:
-        self.error, self._unreachable = clean(why), unreachable
+        self.error, self._unreachable = sanitize(why), unreachable
         self.meter.errors += 1
         self.changed.fire()
 
@@ -159,7 +161,7 @@ class Device:
         self.misconfigured = True
         self.fail(str(error), unreachable=False)
 
-    def forgive(self) -> None:
+    def reset_backoff(self) -> None:
         """A new config may have mended it, so it is asked again at once."""
         self.misconfigured, self.retry_at = False, 0.0
         self._backoff.reset()
@@ -168,19 +170,19 @@ class Device:
         """Acts on the error by its kind, and tells whether it has one."""
         if isinstance(error, TimeoutError | DeviceError):
             silent = isinstance(error, TimeoutError)
-            self.silences = self.silences + 1 if silent else 0
+            self.consecutive_timeouts = self.consecutive_timeouts + 1 if silent else 0
             self.retry_at = self._backoff.fail(self._now())
             why = str(error) or "no reply" + (f" within {timeout:g} s" if timeout else "")
             self.fail(f"{self.name}: {why}", unreachable=silent or _is_offline(error))
-            if all(device.silences >= _SILENCES for device in link.devices):
+            if all(device.consecutive_timeouts >= _SILENCES for device in link.devices):
                 await link.fail(None)
         elif isinstance(error, ConfigError):
             self.refuse_config(error)
         elif isinstance(error, LinkError | OSError | EOFError):
-            await link.fail(f"lost {self.name}: {in_words(error)}")
+            await link.fail(f"lost {self.name}: {format_error(error)}")
         else:
             # Nobody knows what state the driver is in.
-            await link.fail(f"the driver failed: {describe(error)}", unreachable=False)
+            await link.fail(f"the driver failed: {describe_exception(error)}", unreachable=False)
             return False
         return True
 
@@ -191,7 +193,7 @@ class Link:
     def __init__(self) -> None:
         self.driver: AnyDriver | None = None
         self.devices: list[Device] = []
-        self.turns = Turns()
+        self.turns = PriorityLock()
         self.backoff = new_backoff()
         self._now = asyncio.get_running_loop().time
 
@@ -218,9 +220,11 @@ class Link:
                 if isinstance(error, ConfigError):
                     device.refuse_config(error)
                 elif isinstance(error, LinkError | DeviceError | OSError | EOFError):
-                    await self.fail(f"cannot connect to {device.name}: {in_words(error)}")
+                    await self.fail(f"cannot connect to {device.name}: {format_error(error)}")
                 elif isinstance(error, Exception):
-                    await self.fail(f"the driver failed: {describe(error)}", unreachable=False)
+                    await self.fail(
+                        f"the driver failed: {describe_exception(error)}", unreachable=False
+                    )
                     raise
                 else:
                     raise
@@ -254,7 +258,7 @@ async def _close(driver: AnyDriver | None) -> None:
             if driver:
                 await driver.close()
     except Exception as error:
-        log.debug("closing a link failed: %s", describe(error))
+        log.debug("closing a link failed: %s", describe_exception(error))
 
 
 async def wait_until_unused(in_use: asyncio.Lock) -> None:

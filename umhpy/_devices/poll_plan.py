@@ -10,7 +10,7 @@ from umhpy._devices.link import AnyTags
 from umhpy._plugin.driver import Reading, Result, Results
 from umhpy._plugin.errors import TagError
 from umhpy._util.backoff import new_backoff
-from umhpy._util.text import clean
+from umhpy._util.text import sanitize
 
 _RETRY_AFTER = 5.0
 # Tags at fault must not crowd out the good ones.
@@ -19,32 +19,32 @@ _STRIKES = 3
 _MISSING = TagError("the driver gave no result for it")
 
 
-class Call(NamedTuple):
+class ReadRequest(NamedTuple):
     tags: AnyTags
     indexes: list[int]
     block: Block | None
 
-    def put(self, results: Results, table: Table, time_ms: int, now: float) -> None:
+    def put(self, results: Results, values: Table, time_ms: int, now: float) -> None:
         if isinstance(results, bytes):
             if not self.block:
                 raise TypeError("read() gave bytes for tags that plan() gave no fields")
-            table.put_block(self.block, results, time_ms, now)
+            values.put_block(self.block, results, time_ms, now)
             return
         for name, index in zip(self.tags, self.indexes, strict=True):
-            put(table, index, results.get(name, _MISSING), time_ms, now)
+            put(values, index, results.get(name, _MISSING), time_ms, now)
 
 
-def put(table: Table, index: int, result: Result, time_ms: int, now: float) -> None:
+def put(values: Table, index: int, result: Result, time_ms: int, now: float) -> None:
     if isinstance(result, Reading):
         stamp = time_ms if result.timestamp_ms is None else result.timestamp_ms
-        table.put(index, result.value, result.uncertain and clean(result.uncertain), stamp, now)
+        values.put(index, result.value, result.uncertain and sanitize(result.uncertain), stamp, now)
     elif isinstance(result, TagError):
-        table.fail([index], clean(str(result)), time_ms)
+        values.fail([index], sanitize(str(result)), time_ms)
     else:
-        table.put(index, result, None, time_ms, now)
+        values.put(index, result, None, time_ms, now)
 
 
-def planned(spec: BridgeSpec, names: Iterable[str]) -> list[AnyTags]:
+def plan_requests(spec: BridgeSpec, names: Iterable[str]) -> list[AnyTags]:
     tags = spec.whole().part(names)
     parts = list(spec.driver.plan(tags))
     if sorted(name for part in parts for name in part) != sorted(tags):
@@ -52,7 +52,7 @@ def planned(spec: BridgeSpec, names: Iterable[str]) -> list[AnyTags]:
     return parts
 
 
-class Plan:
+class PollPlan:
     """The calls for the tags of one interval."""
 
     def __init__(self, spec: BridgeSpec, names: list[str], index_of: Mapping[str, int]) -> None:
@@ -60,15 +60,15 @@ class Plan:
         self._index_of = index_of
         self._whole = self._calls(names)
         self.calls = list(self._whole)
-        self._at_fault: deque[tuple[float, Call]] = deque()
+        self._at_fault: deque[tuple[float, ReadRequest]] = deque()
         self._found_fault = False
         self._answers = 0
         # By a call's id: how often in a row it went unanswered, and `_answers` the last time.
         self._strikes: dict[int, tuple[int, int]] = {}
         # By a call's id: those that alone go unanswered, and when each is tried again.
-        self._ignored: dict[int, tuple[Call, Backoff]] = {}
+        self._ignored: dict[int, tuple[ReadRequest, Backoff]] = {}
 
-    def next_poll(self, now: float) -> deque[Call]:
+    def next_poll(self, now: float) -> deque[ReadRequest]:
         if self._found_fault:
             self._regroup()
         calls = deque(self.calls)
@@ -80,10 +80,10 @@ class Plan:
         calls.extend([call for call, backoff in self._ignored.values() if backoff.ready(now)][:1])
         return calls
 
-    def is_ignored(self, call: Call) -> bool:
+    def is_ignored(self, call: ReadRequest) -> bool:
         return id(call) in self._ignored
 
-    def unanswered(self, call: Call, now: float) -> bool:
+    def unanswered(self, call: ReadRequest, now: float) -> bool:
         """Tells whether this is about the call alone. Some devices ignore a wrong address."""
         if not self.is_ignored(call):
             strikes, answers = self._strikes.get(id(call), (0, -1))
@@ -102,7 +102,7 @@ class Plan:
             self._ignored[id(call)][1].fail(now)
         return True
 
-    def refused(self, call: Call, now: float) -> list[Call]:
+    def refused(self, call: ReadRequest, now: float) -> list[ReadRequest]:
         """What to try in the call's place. Nothing, once it is down to one tag."""
         self._heard(call)
         names, halves = list(call.tags), []
@@ -115,7 +115,7 @@ class Plan:
                 self._found_fault = True
         return halves
 
-    def answered(self, call: Call) -> None:
+    def answered(self, call: ReadRequest) -> None:
         self._heard(call)
         if self._at_fault and len(call.indexes) == 1 and self._position(call) is None:
             # The device has changed, so all that was learnt about it is in doubt.
@@ -123,7 +123,7 @@ class Plan:
             self._at_fault.clear()
             self._forget_silences()
 
-    def _heard(self, call: Call) -> None:
+    def _heard(self, call: ReadRequest) -> None:
         self._answers += 1
         if self._strikes.pop(id(call), None) and self._ignored.pop(id(call), None):
             self.calls.append(call)
@@ -132,7 +132,7 @@ class Plan:
         self._strikes.clear()
         self._ignored.clear()
 
-    def _position(self, call: Call) -> int | None:
+    def _position(self, call: ReadRequest) -> int | None:
         return next((at for at, other in enumerate(self.calls) if other is call), None)
 
     def _regroup(self) -> None:
@@ -150,14 +150,14 @@ class Plan:
         self.calls = [call for run in runs if run for call in self._calls(run)]
         self._found_fault = False
 
-    def _calls(self, names: list[str]) -> list[Call]:
+    def _calls(self, names: list[str]) -> list[ReadRequest]:
         calls = []
-        for tags in planned(self._spec, names) if names else ():
+        for tags in plan_requests(self._spec, names) if names else ():
             indexes = [self._index_of[name] for name in tags]
             block = None
             if fields := tags.fields:
                 block = Block([(self._index_of[name], fields[name]) for name in tags])
                 # The core has its own copy. At 100,000 tags a second one would show.
                 tags.fields = None
-            calls.append(Call(tags, indexes, block))
+            calls.append(ReadRequest(tags, indexes, block))
         return calls

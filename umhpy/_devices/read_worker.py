@@ -4,16 +4,16 @@ import asyncio
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from umhpy._devices.acquisition import Session
+from umhpy._devices.acquisition import Acquisition
 from umhpy._devices.link import Device
-from umhpy._runtime.comparison import Row, either
+from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
-from umhpy._runtime.poll_clock import Metronome
+from umhpy._runtime.poll_clock import PollClock
 from umhpy._runtime.verdict import Affected, Degraded, Idle, Running, Starting, Verdict
 from umhpy._runtime.worker import Snapshot, Worker
-from umhpy._tags.table import LiveTags
-from umhpy._util.errors import describe
-from umhpy._util.text import clean, count
+from umhpy._tags.table import TagTable
+from umhpy._util.errors import describe_exception
+from umhpy._util.text import count, sanitize
 
 # How long the flow stays degraded after values were dropped on their way to it.
 _LOSS_SHOWN = 60.0
@@ -23,8 +23,8 @@ _WAITING = "waiting for the first values"
 @dataclass(frozen=True)
 class ReadConfig:
     device: Device
-    live: LiveTags
-    metronome: Metronome
+    table: TagTable
+    poll_clock: PollClock
 
 
 class ReadSeen(NamedTuple):
@@ -49,29 +49,32 @@ class ReadFlow(Worker[ReadConfig, ReadSeen]):
     initial = Starting(_WAITING)
     # Browsing and subscribing to thousands of tags takes a while.
     start_timeout = 30.0
-    _session: tuple[ReadConfig, Session] | None = None
+    _session: tuple[ReadConfig, Acquisition] | None = None
 
     @property
     def meter(self) -> Meter:
-        return self.config.live.meter
+        return self.config.table.meter
 
     async def run(self) -> None:
         config = self.config
-        self._session = config, Session(config.device, config.live, config.metronome, self.wake)
+        self._session = (
+            config,
+            Acquisition(config.device, config.table, config.poll_clock, self.wake),
+        )
         try:
             await self._session[1].run()
         except Exception as error:
-            config.live.fail(clean(f"the read flow failed: {describe(error)}"))
+            config.table.fail(sanitize(f"the read flow failed: {describe_exception(error)}"))
             raise
 
     async def observe(self) -> ReadSeen:
-        device, live = self.config.device, self.config.live
+        device, table = self.config.device, self.config.table
         if not self._session or self._session[0] is not self.config:
             return ReadSeen(device.error, device.is_expected_offline)
         session = self._session[1]
         pollers, subscriptions = session.pollers, session.subscriptions
-        _, _, uncertain, bad = live.table.counts()
-        found = live.table.first_bad() if bad else None
+        _, _, uncertain, bad = table.values.counts()
+        found = table.values.first_bad() if bad else None
         return ReadSeen(
             error=device.error or session.trouble,
             expected_offline=device.is_expected_offline,
@@ -79,10 +82,10 @@ class ReadFlow(Worker[ReadConfig, ReadSeen]):
             stuck=any(poller.is_stuck for poller in pollers),
             quiet=any(each.is_quiet for each in subscriptions),
             too_short=next((poller.interval for poller in pollers if poller.is_too_slow), None),
-            tags=len(live.names),
+            tags=len(table.names),
             uncertain=uncertain,
             bad=bad,
-            first_bad=found and (live.names[found[0]], found[1]),
+            first_bad=found and (table.names[found[0]], found[1]),
             withheld=session.withheld,
             lost=session.lost,
             lost_lately=asyncio.get_running_loop().time() - session.lost_at < _LOSS_SHOWN,
@@ -92,7 +95,7 @@ class ReadFlow(Worker[ReadConfig, ReadSeen]):
     @staticmethod
     def decide(s: Snapshot[ReadConfig, ReadSeen]) -> Verdict:
         seen = s.seen
-        if not s.config.live.source.tags:
+        if not s.config.table.configured.tags:
             return Idle("it has no tags")
         if seen.expected_offline:
             return Idle("the device is offline, as expected at this time")
@@ -124,14 +127,14 @@ class ReadFlow(Worker[ReadConfig, ReadSeen]):
         earlier = f"; {lost} in the past" if seen.lost else ""
         return Running(f"reading {count(seen.tags, 'tag')}{uncertain}{note}{earlier}")
 
-    def _compare(self, seen: ReadSeen) -> list[Row]:
-        live = self.config.live
+    def _compare(self, seen: ReadSeen) -> list[Comparison]:
+        table = self.config.table
         flowing = seen.has_values and not (seen.error or seen.stuck or seen.quiet)
-        interval = f"{seen.too_short or live.spec.read.interval:g} s"
+        interval = f"{seen.too_short or table.spec.read.interval:g} s"
         return [
-            either("values", "arriving", flowing, seen.error or "none"),
-            Row("good tags", len(live.names), live.table.counts()[1]),
-            Row("bad tags", 0, seen.bad),
-            either("interval", interval, not seen.too_short, "longer"),
-            Row("values dropped", 0, seen.lost),
+            expect("values", "arriving", flowing, seen.error or "none"),
+            Comparison("good tags", len(table.names), table.values.counts()[1]),
+            Comparison("bad tags", 0, seen.bad),
+            expect("interval", interval, not seen.too_short, "longer"),
+            Comparison("values dropped", 0, seen.lost),
         ]

@@ -8,9 +8,9 @@ from umhpy._devices.link import AnyTags, Device
 from umhpy._devices.poll_plan import put
 from umhpy._plugin.driver import Result
 from umhpy._plugin.errors import TagError
-from umhpy._tags.table import LiveTags
+from umhpy._tags.table import TagTable
 from umhpy._util.clock import wall_ms
-from umhpy._util.text import clean
+from umhpy._util.text import sanitize
 
 _QUIET_LIMIT = 8.0
 # Heartbeats need no finer grain, and a confirmation costs time for every tag.
@@ -22,7 +22,7 @@ class Subscription:
         self,
         tags: AnyTags,
         device: Device,
-        live: LiveTags,
+        table: TagTable,
         *,
         on_news: Callable[[], None],
         on_lost: Callable[[int], None],
@@ -35,7 +35,7 @@ class Subscription:
         self._on_lost = on_lost
         self._thread = threading.get_ident()
         self._device = device
-        self._live = live
+        self._table = table
         self._on_news = on_news
         self._clock = asyncio.get_running_loop().time
         self._spoke_at = self._confirmed_at = 0.0
@@ -60,20 +60,20 @@ class Subscription:
         self._check_thread()
         if self.cancelled:
             return
-        live, time_ms, now = self._live, wall_ms(), self._clock()
-        table, index_of, counts = live.table, live.index_of, live.table.counts()
+        table, time_ms, now = self._table, wall_ms(), self._clock()
+        values, index_of, counts = table.values, table.index_of, table.values.counts()
         self._device.answered()
         for name, result in results:
-            put(table, index_of[name], result, time_ms, now)
+            put(values, index_of[name], result, time_ms, now)
         if now - self._confirmed_at >= _CONFIRM_EVERY:
-            if self._pushed[0] is not table:
-                self._pushed = (table, [index_of[n] for n in self.tags if n not in self.polled])
-            live.confirm(self._pushed[1], time_ms, now)
+            if self._pushed[0] is not values:
+                self._pushed = (values, [index_of[n] for n in self.tags if n not in self.polled])
+            table.confirm(self._pushed[1], time_ms, now)
             self._confirmed_at = now
-        live.stage()
-        live.finish()
+        table.stage()
+        table.finish()
         was_quiet, self._spoke_at = self.is_quiet, now
-        if was_quiet or not self.has_spoken or counts != table.counts():
+        if was_quiet or not self.has_spoken or counts != values.counts():
             self.has_spoken = True
             self._on_news()
 
@@ -88,7 +88,7 @@ class Subscription:
 
     def note(self, text: str) -> None:
         self._check_thread()
-        self.text = clean(text)
+        self.text = sanitize(text)
 
     def _check_thread(self) -> None:
         if threading.get_ident() != self._thread:

@@ -3,29 +3,31 @@
 from pathlib import Path
 
 from umhpy._config.specs import BridgeSpec
-from umhpy._devices.connection_worker import Connection, ConnectionConfig
+from umhpy._devices.connection_worker import ConnectionConfig, ConnectionWorker
 from umhpy._devices.link import Device, Links
-from umhpy._devices.poll_plan import planned
+from umhpy._devices.poll_plan import plan_requests
 from umhpy._devices.read_worker import ReadConfig, ReadFlow
-from umhpy._runtime.poll_clock import Metronome
+from umhpy._runtime.poll_clock import PollClock
 from umhpy._runtime.worker import Child
-from umhpy._tags.table import LiveTags
+from umhpy._tags.table import TagTable
 
 
 def device_for(spec: BridgeSpec, device: Device | None, data_dir: Path) -> Device:
     """The same device means the same config for the connection, which then stays open."""
     if not device or (device.driver, device.settings) != (spec.driver, spec.connection):
         device = Device(spec, data_dir)
-    device.forgive()
+    device.reset_backoff()
     device.offline = spec.offline
     if not spec.tags:
-        device.probe = next(iter(planned(spec, [])), spec.whole())
+        device.probe = next(iter(plan_requests(spec, [])), spec.whole())
     device.poll_interval = min(spec.by_interval(spec.tags), default=None)
     return device
 
 
-def readers(device: Device, live: LiveTags, links: Links, metronome: Metronome) -> dict[str, Child]:
+def device_workers(
+    device: Device, table: TagTable, links: Links, poll_clock: PollClock
+) -> dict[str, Child]:
     return {
-        "connection": Child(Connection, ConnectionConfig(device, links)),
-        "read": Child(ReadFlow, ReadConfig(device, live, metronome)),
+        "connection": Child(ConnectionWorker, ConnectionConfig(device, links)),
+        "read": Child(ReadFlow, ReadConfig(device, table, poll_clock)),
     }

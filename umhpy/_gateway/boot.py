@@ -10,9 +10,9 @@ from umhpy._config.files import Files
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig
 from umhpy._gateway.config_worker import ConfigSource
-from umhpy._gateway.hub import Hub
 from umhpy._gateway.instance import Instance, InstanceConfig
-from umhpy._plugin.registry import Registry
+from umhpy._gateway.services import Services
+from umhpy._plugin.registry import PluginRegistry
 from umhpy._runtime.engine import Engine
 from umhpy._runtime.worker import Child
 
@@ -21,9 +21,11 @@ _STOP_TIME = 4.0
 
 
 @contextlib.asynccontextmanager
-async def gateway(path: Path, upper: Callable[[Hub], dict[str, Child]]) -> AsyncIterator[Hub]:
+async def gateway(
+    path: Path, upper: Callable[[Services], dict[str, Child]]
+) -> AsyncIterator[Services]:
     """Raises BadConfig only if there is no last good copy either, and CannotOpen."""
-    registry, files, problem = Registry(), Files(path), None
+    registry, files, problem = PluginRegistry(), Files(path), None
     try:
         config = load(files, registry)
     except BadConfig as error:
@@ -34,18 +36,18 @@ async def gateway(path: Path, upper: Callable[[Hub], dict[str, Child]]) -> Async
         except BadConfig:
             raise error from None
     engine = Engine(_WATCHDOG)
-    hub = Hub(path, config, registry, engine)
-    logging.getLogger("umhpy").addHandler(hub.logbook)
+    services = Services(path, config, registry, engine)
+    logging.getLogger("umhpy").addHandler(services.logs)
     try:
-        instance = InstanceConfig(ConfigSource(hub, files, problem), upper)
+        instance = InstanceConfig(ConfigSource(services, files, problem), upper)
         engine.start("instance", Child(Instance, instance))
         try:
-            yield hub
+            yield services
         finally:
             deadline = engine.now() + _STOP_TIME
-            await hub.desk.shut()
+            await services.writes.shut()
             await engine.stop(deadline)
-            await hub.desk.close()
+            await services.writes.close()
     finally:
-        logging.getLogger("umhpy").removeHandler(hub.logbook)
-        hub.store.close()
+        logging.getLogger("umhpy").removeHandler(services.logs)
+        services.store.close()

@@ -9,12 +9,12 @@ from umhpy._config import last_good
 from umhpy._config.files import Files, Stamp, stamp
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig
-from umhpy._gateway.hub import Hub
+from umhpy._gateway.services import Services
 from umhpy._isolation.handover import handing_over
-from umhpy._runtime.comparison import Row, either
+from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.verdict import Degraded, Running, Verdict
 from umhpy._runtime.worker import Snapshot, Worker
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 
 # Files that have changed are looked at again this much later, and read if they are the same.
 _SETTLING = 0.3
@@ -22,7 +22,7 @@ _SETTLING = 0.3
 
 @dataclass(frozen=True)
 class ConfigSource:
-    hub: Hub
+    services: Services
     #: The files as they were read at start, and what was wrong with them.
     files: Files
     problem: str | None
@@ -50,7 +50,7 @@ class ConfigWorker(Worker[ConfigSource, ConfigSeen]):
         self._copy_error: str | None = None
 
     async def observe(self) -> ConfigSeen:
-        hub, now = self.config.hub, asyncio.get_running_loop().time()
+        services, now = self.config.services, asyncio.get_running_loop().time()
         before, self._seen = self._seen, {path: stamp(path) for path in self._read}
         if self._seen != before and self._seen != self._read:
             asyncio.get_running_loop().call_later(_SETTLING, self.wake)
@@ -60,7 +60,7 @@ class ConfigWorker(Worker[ConfigSource, ConfigSeen]):
             problem=self._problem,
             needs_copy=self._uncopied is not None,
             copy_error=self._copy_error,
-            data_dir_moved=hub.config.data_dir != hub.data_dir,
+            data_dir_moved=services.config.data_dir != services.data_dir,
         )
 
     @staticmethod
@@ -77,35 +77,37 @@ class ConfigWorker(Worker[ConfigSource, ConfigSeen]):
             return Degraded("data_dir has changed, which takes a restart", do)
         return Running(f"running {s.config.files.main}", do)
 
-    def _compare(self, seen: ConfigSeen) -> list[Row]:
+    def _compare(self, seen: ConfigSeen) -> list[Comparison]:
         return [
-            Row("file", self.config.files.main, None),
-            either("running config", "as saved", not seen.problem, "the last good one"),
-            either("last good copy", "kept", not seen.copy_error, "not kept"),
-            Row("data_dir", self.config.hub.config.data_dir, self.config.hub.data_dir),
+            Comparison("file", self.config.files.main, None),
+            expect("running config", "as saved", not seen.problem, "the last good one"),
+            expect("last good copy", "kept", not seen.copy_error, "not kept"),
+            Comparison(
+                "data_dir", self.config.services.config.data_dir, self.config.services.data_dir
+            ),
         ]
 
     async def read(self) -> None:
-        hub, files = self.config.hub, Files(self.config.files.main)
+        services, files = self.config.services, Files(self.config.files.main)
         try:
             # In a thread, because 100,000 tags take seconds.
-            config = await asyncio.to_thread(load, files, hub.registry, hub.config)
+            config = await asyncio.to_thread(load, files, services.plugins, services.config)
         except BadConfig as error:
             self._problem = error.summary
         else:
             if any(stamp(path) != then for path, then in files.stamps.items()):
                 return
-            async with handing_over(hub.hosts.values(), config.bridges):
-                hub.apply(config)
+            async with handing_over(services.processes.values(), config.bridges):
+                services.apply(config)
             self._problem, self._uncopied = None, files
         self._read = files.stamps
 
     async def keep_copy(self) -> None:
         try:
             if files := self._uncopied:
-                await asyncio.to_thread(last_good.save, files, self.config.hub.data_dir)
+                await asyncio.to_thread(last_good.save, files, self.config.services.data_dir)
                 files.contents.clear()
         except OSError as error:
-            self._copy_error = in_words(error)
+            self._copy_error = format_error(error)
         else:
             self._uncopied = self._copy_error = None

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from umhpy._devices.link import Unavailable
-from umhpy._isolation.remote_bridge import FarEnd
-from umhpy._isolation.rpc import Channel
+from umhpy._isolation.remote_bridge import RemoteBridge
+from umhpy._isolation.rpc import RpcChannel
 from umhpy._plugin.tag import Tag
 from umhpy._runtime.engine import Engine
 from umhpy._runtime.meter import Meter
-from umhpy._util.errors import describe
-from umhpy._util.process_group import Tethered
+from umhpy._util.errors import describe_exception
+from umhpy._util.process_group import ProcessGroup
 
 log = logging.getLogger("umhpy")
 
@@ -33,12 +33,12 @@ def _abort(writer: asyncio.StreamWriter) -> None:
     writer.transport.abort()
 
 
-class Host:
+class ChildProcess:
     """It outlives the process, which its worker starts as often as it takes."""
 
     def __init__(self, name: str, engine: Engine, data_dir: Path) -> None:
         self.name = name
-        self.program: Tethered | None = None
+        self.program: ProcessGroup | None = None
         #: Why it does not work, from a failure until the next sign of life.
         self.problem: str | None = None
         self.has_spoken = False
@@ -49,12 +49,12 @@ class Host:
         #: The reports of its workers by path, and which of them have run out.
         self.reports: dict[str, dict[str, Any]] = {}
         self.expired: set[str] = set()
-        self.ends: dict[int, FarEnd] = {}
+        self.ends: dict[int, RemoteBridge] = {}
         self.wake: Callable[[], None] = lambda: None
         self._engine = engine
         self._data_dir = data_dir
         self._secrets = frozenset[str]()
-        self._channel: Channel | None = None
+        self._channel: RpcChannel | None = None
         self._writer: asyncio.StreamWriter | None = None
         self._sockets = contextlib.ExitStack()
         self._listening: asyncio.Task[None] | None = None
@@ -69,7 +69,7 @@ class Host:
         self._secrets = secrets
         self._tell("secrets", secrets)
 
-    def place(self, end: FarEnd) -> None:
+    def place(self, end: RemoteBridge) -> None:
         """Has the child run this bridge, in place of an earlier config of it."""
         self.ends = {key: other for key, other in self.ends.items() if other.name != end.name}
         self.ends[end.key], end.refusal = end, None
@@ -77,19 +77,19 @@ class Host:
             end.lose(self.problem)
         self._tell("run", end.name, end.key, end.pickled, self._data_dir)
 
-    async def remove(self, end: FarEnd) -> None:
+    async def remove(self, end: RemoteBridge) -> None:
         self._tell("drop", end.name, end.key)
         try:
             await self._flush(end)
         finally:
             self.ends.pop(end.key, None)
 
-    async def pause(self, end: FarEnd) -> None:
+    async def pause(self, end: RemoteBridge) -> None:
         """Returns once all that the bridge has read is here. `place` lets it read again."""
         self._tell("pause", end.name, end.key)
         await self._flush(end)
 
-    async def _flush(self, end: FarEnd) -> None:
+    async def _flush(self, end: RemoteBridge) -> None:
         with contextlib.suppress(Unavailable, TimeoutError):
             if self.has_spoken and not self.problem:
                 await asyncio.wait_for(self.ask("flush", end.name), _LAST_WORDS)
@@ -121,14 +121,14 @@ class Host:
                 streams.append(await asyncio.open_unix_connection(sock=near))
                 sockets.callback(_abort, streams[-1][1])
             arguments = map(str, [*descriptors, log.getEffectiveLevel(), self.name])
-            self.program = Tethered(
+            self.program = ProcessGroup(
                 [sys.executable, "-P", "-m", f"{__package__}.main", *arguments],
                 pass_fds=descriptors,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             )
             self._sockets = sockets.pop_all()
         (_, self._writer), (reader, _) = streams
-        self._channel, self.has_spoken, self.silence = Channel(self._send, self), False, 0
+        self._channel, self.has_spoken, self.silence = RpcChannel(self._send, self), False, 0
         self._listening = asyncio.create_task(self._listen(self._channel, reader))
         self.hide(self._secrets)
         for end in list(self.ends.values()):
@@ -167,12 +167,12 @@ class Host:
         if self._channel:
             self._channel.tell(name, *arguments)
 
-    async def _listen(self, channel: Channel, reader: asyncio.StreamReader) -> None:
+    async def _listen(self, channel: RpcChannel, reader: asyncio.StreamReader) -> None:
         try:
             with self._engine.ticked.calling(self._count_silence):
                 await channel.serve(reader, self._heard)
         except Exception as error:
-            self.fail(f"it has sent what makes no sense: {describe(error)}")
+            self.fail(f"it has sent what makes no sense: {describe_exception(error)}")
         else:
             # It closes its sockets a moment before it has an exit code.
             with contextlib.suppress(TimeoutError):
@@ -223,7 +223,7 @@ class Host:
         self.expired = expired
         for key, requests, polls in meters:
             if end := self.ends.get(key):
-                own = end.live.meter
+                own = end.table.meter
                 end.meter, own.timings, own.seconds = requests, polls.timings, polls.seconds
                 own.errors = polls.errors
 
@@ -242,26 +242,26 @@ class Host:
             end.device, end.timeout = (error, is_answering, is_offline), timeout
             end.changed.fire()
 
-    def on_piece(self, key: int, piece: bytes) -> None:
+    def on_chunk(self, key: int, chunk: bytes) -> None:
         if end := self.ends.get(key):
-            end.live.table.absorb(piece, self._engine.now())
-            end.live.stage()
+            end.table.values.absorb(chunk, self._engine.now())
+            end.table.stage()
 
     def on_finish(self, key: int) -> None:
         if end := self.ends.get(key):
-            end.live.finish()
+            end.table.finish()
 
     def on_confirm(self, key: int, indexes: Sequence[int], time_ms: int) -> None:
         if end := self.ends.get(key):
-            end.live.confirm(indexes, time_ms, self._engine.now())
-            end.live.stage()
+            end.table.confirm(indexes, time_ms, self._engine.now())
+            end.table.stage()
 
-    def on_become(self, key: int, tags: dict[str, Tag], originals: dict[str, str]) -> None:
+    def on_set_tags(self, key: int, tags: dict[str, Tag], originals: dict[str, str]) -> None:
         if end := self.ends.get(key):
-            end.live.become(replace(end.live.source, tags=tags, originals=originals))
+            end.table.set_tags(replace(end.table.configured, tags=tags, originals=originals))
 
     async def on_neighbours(self, key: int) -> set[str]:
-        return await self.ends[key].live.neighbours() if key in self.ends else set()
+        return await self.ends[key].table.neighbours() if key in self.ends else set()
 
     async def on_may_send(self, ticket: int) -> bool:
         return ticket in self._tickets and await self._tickets[ticket]()

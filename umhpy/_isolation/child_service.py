@@ -11,26 +11,26 @@ from typing import Any
 from umhpy import _core
 from umhpy._config.specs import BridgeSpec
 from umhpy._devices.link import Device, Links, Unavailable
-from umhpy._devices.workers import device_for, readers
-from umhpy._isolation.rpc import Channel
+from umhpy._devices.workers import device_for, device_workers
+from umhpy._isolation.rpc import RpcChannel
 from umhpy._plugin.driver import Value
 from umhpy._plugin.errors import TagError
 from umhpy._runtime import details
 from umhpy._runtime.engine import Engine
-from umhpy._runtime.poll_clock import Metronome
+from umhpy._runtime.poll_clock import PollClock
 from umhpy._runtime.verdict import Running, Verdict
 from umhpy._runtime.worker import Child, Snapshot, Worker
-from umhpy._tags.table import LiveTags, compile_table
+from umhpy._tags.table import TagTable, compile_table
 from umhpy._util import text
 from umhpy._util.clock import wall_ms
-from umhpy._util.errors import describe
-from umhpy._writes.access import NearAccess, Raw
+from umhpy._util.errors import describe_exception
+from umhpy._writes.access import LocalAccess, RawValues
 
 
-class _RelayedTags(LiveTags):
+class _ForwardingTagTable(TagTable):
     """Converts what is read, and passes all of it on. The main process filters."""
 
-    def __init__(self, source: BridgeSpec, key: int, channel: Channel) -> None:
+    def __init__(self, source: BridgeSpec, key: int, channel: RpcChannel) -> None:
         self._key = key
         self._channel = channel
         super().__init__(source)
@@ -38,8 +38,8 @@ class _RelayedTags(LiveTags):
     def _compile(self, spec: BridgeSpec) -> _core.Table:
         return compile_table(spec, 0, always=True)
 
-    def _put(self, piece: bytes, values: int) -> None:
-        self._channel.tell("piece", self._key, piece)
+    def _put(self, chunk: bytes, count: int) -> None:
+        self._channel.tell("chunk", self._key, chunk)
 
     def finish(self) -> None:
         self._channel.tell("finish", self._key)
@@ -48,10 +48,10 @@ class _RelayedTags(LiveTags):
         self.stage()
         self._channel.tell("confirm", self._key, indexes, time_ms)
 
-    def become(self, spec: BridgeSpec) -> None:
+    def set_tags(self, spec: BridgeSpec) -> None:
         self.stage()
-        self._channel.tell("become", self._key, spec.tags, spec.originals)
-        super().become(spec)
+        self._channel.tell("set_tags", self._key, spec.tags, spec.originals)
+        super().set_tags(spec)
 
     async def neighbours(self) -> set[str]:
         names: set[str] = await self._channel.ask("neighbours", self._key)
@@ -59,37 +59,37 @@ class _RelayedTags(LiveTags):
 
 
 @dataclass
-class _Guest:
+class _RunningBridge:
     #: The main process's number for this bridge under this config.
     key: int
-    live: LiveTags
+    table: TagTable
     device: Device
     workers: dict[str, Child]
     told: object = None
     listening: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
 
-class _Root(Worker["Guests", None]):
+class _Root(Worker["ChildService", None]):
     async def observe(self) -> None:
         """Its children report to the main process, which has their parents."""
 
-    def children(self, s: Snapshot["Guests", None]) -> Mapping[str, Child]:
+    def children(self, s: Snapshot["ChildService", None]) -> Mapping[str, Child]:
         return s.config.workers
 
     @staticmethod
-    def decide(s: Snapshot["Guests", None]) -> Verdict:
+    def decide(s: Snapshot["ChildService", None]) -> Verdict:
         return Running("running")
 
 
-class Guests:
-    channel: Channel
+class ChildService:
+    channel: RpcChannel
 
     def __init__(self, engine: Engine, send_now: Callable[[], None]) -> None:
         self.workers: dict[str, Child] = {}
         self._engine = engine
         self._send_now = send_now
-        self._links, self._metronome = Links(), Metronome()
-        self._by_name: dict[str, _Guest] = {}
+        self._links, self._poll_clock = Links(), PollClock()
+        self._by_name: dict[str, _RunningBridge] = {}
         self._version = 0
         self._is_due = False
         self._unconfirmed: list[int] = []
@@ -102,7 +102,7 @@ class Guests:
             yield
 
     def on_secrets(self, secrets: frozenset[str]) -> None:
-        text.hide(secrets)
+        text.register_secrets(secrets)
 
     def on_run(self, name: str, key: int, pickled: bytes, data_dir: Path) -> None:
         self.channel.tell("loading")
@@ -110,14 +110,14 @@ class Guests:
         earlier = self._by_name.get(name)
         self._forget(name)
         try:
-            live = _RelayedTags(pickle.loads(pickled), key, self.channel)
-            device = device_for(live.source, earlier.device if earlier else None, data_dir)
+            table = _ForwardingTagTable(pickle.loads(pickled), key, self.channel)
+            device = device_for(table.configured, earlier.device if earlier else None, data_dir)
         except Exception as error:
-            self.channel.tell("cannot_run", key, describe(error))
+            self.channel.tell("cannot_run", key, describe_exception(error))
             return
-        workers = readers(device, live, self._links, self._metronome)
+        workers = device_workers(device, table, self._links, self._poll_clock)
         workers = {f"bridges/{name}/{part}": child for part, child in workers.items()}
-        self._by_name[name] = guest = _Guest(key, live, device, workers)
+        self._by_name[name] = guest = _RunningBridge(key, table, device, workers)
         guest.listening.enter_context(device.changed.calling(lambda: self._tell_state(guest)))
         self.workers |= workers
         self._unconfirmed.append(key)
@@ -142,11 +142,11 @@ class Guests:
 
     def on_announce(self) -> None:
         for guest in self._by_name.values():
-            guest.live.table.announce(wall_ms(), False)
-            guest.live.stage()
-            guest.live.finish()
+            guest.table.values.announce(wall_ms(), False)
+            guest.table.stage()
+            guest.table.finish()
 
-    async def on_read(self, name: str, key: int, tags: list[str], urgent: bool) -> Raw:
+    async def on_read(self, name: str, key: int, tags: list[str], urgent: bool) -> RawValues:
         with self._access(name, key) as access:
             found = await access.read(tags, urgent=urgent)
         return {n: TagError(str(v)) if isinstance(v, TagError) else v for n, v in found.items()}
@@ -165,11 +165,11 @@ class Guests:
         return await details.of(node) if node else None
 
     @contextlib.contextmanager
-    def _access(self, name: str, key: int) -> Iterator[NearAccess]:
+    def _access(self, name: str, key: int) -> Iterator[LocalAccess]:
         if not (guest := self._by_name.get(name)) or guest.key != key:
             raise Unavailable
         try:
-            yield NearAccess(guest.device, guest.live)
+            yield LocalAccess(guest.device, guest.table)
         finally:
             # Ahead of the answer, whose reader may want to know why it failed.
             self._tell_state(guest)
@@ -181,7 +181,7 @@ class Guests:
                 del self.workers[path]
         self._report_soon()
 
-    def _tell_state(self, guest: _Guest) -> None:
+    def _tell_state(self, guest: _RunningBridge) -> None:
         device = guest.device
         state = (device.error, device.is_answering, device.is_expected_offline, device.timeout)
         if state != guest.told:
@@ -196,8 +196,8 @@ class Guests:
     def _report(self) -> None:
         """A bridge's reports count only once they are those of its present config."""
         engine = self._engine
-        assert engine.root.family
-        engine.root.family.reconcile(self.workers)
+        assert engine.root.child_set
+        engine.root.child_set.reconcile(self.workers)
         whole, changes = engine.tree.since("reported", self._version)
         self.channel.tell("reports", whole, changes, self._unconfirmed)
         self._version, self._is_due, self._unconfirmed = engine.tree.version, False, []
@@ -205,5 +205,5 @@ class Guests:
     def _beat(self) -> None:
         for guest in self._by_name.values():
             self._tell_state(guest)
-        meters = [(g.key, g.device.meter, g.live.meter) for g in self._by_name.values()]
+        meters = [(g.key, g.device.meter, g.table.meter) for g in self._by_name.values()]
         self.channel.tell("beat", set(self._engine.expiring(0)), meters)

@@ -5,12 +5,12 @@ import contextlib
 from collections.abc import AsyncIterator, Iterable, Mapping
 
 from umhpy._config.specs import BridgeSpec
-from umhpy._isolation.child_process import Host
+from umhpy._isolation.child_process import ChildProcess
 
 
 @contextlib.asynccontextmanager
 async def handing_over(
-    hosts: Iterable[Host], specs: Mapping[str, BridgeSpec]
+    hosts: Iterable[ChildProcess], specs: Mapping[str, BridgeSpec]
 ) -> AsyncIterator[None]:
     """Apply `specs` within it.
 
@@ -21,7 +21,7 @@ async def handing_over(
         end
         for host in hosts
         for end in host.ends.values()
-        if end.live.source is not specs.get(end.name)
+        if end.table.configured is not specs.get(end.name)
     ]
     try:
         await asyncio.gather(*(end.host.pause(end) for end in ends))

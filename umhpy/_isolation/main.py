@@ -12,10 +12,10 @@ import threading
 
 import uvloop
 
-from umhpy._isolation.child_service import Guests
-from umhpy._isolation.rpc import Channel
+from umhpy._isolation.child_service import ChildService
+from umhpy._isolation.rpc import RpcChannel
 from umhpy._runtime.engine import Engine
-from umhpy._runtime.events import acting
+from umhpy._runtime.events import current_worker
 from umhpy._util.text import mask
 
 # The main process ends a stuck child. The watchdog is here to name the code at fault.
@@ -55,7 +55,7 @@ class _Outbox:
 
 
 class _Logs(logging.Handler):
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: RpcChannel) -> None:
         super().__init__()
         self._channel = channel
 
@@ -65,13 +65,15 @@ class _Logs(logging.Handler):
         if record.exc_info or not worker:
             trace = record.exc_info and mask(logging.Formatter().formatException(record.exc_info))
             message = mask(record.getMessage())
-            self._channel.tell("log", record.levelno, message, trace, worker or acting.get())
+            self._channel.tell(
+                "log", record.levelno, message, trace, worker or current_worker.get()
+            )
 
 
 async def _serve(incoming: socket.socket, outgoing: socket.socket, level: int) -> None:
     outbox, engine = _Outbox(outgoing), Engine(_WATCHDOG, _WARN_AFTER)
-    guests = Guests(engine, outbox.flush)
-    guests.channel = channel = Channel(outbox.send, guests)
+    guests = ChildService(engine, outbox.flush)
+    guests.channel = channel = RpcChannel(outbox.send, guests)
     logging.basicConfig(handlers=[_Logs(channel)], level=logging.CRITICAL)
     logging.getLogger("asyncio").setLevel(logging.ERROR)
     logging.getLogger("umhpy").setLevel(level)

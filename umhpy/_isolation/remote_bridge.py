@@ -10,28 +10,28 @@ from typing import TYPE_CHECKING, Any
 
 from umhpy._devices.link import Unavailable, wait_until_unused
 from umhpy._plugin.driver import Value
-from umhpy._runtime.comparison import Row
+from umhpy._runtime.comparison import Comparison
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.verdict import Affected, Degraded, Idle, Running, Starting, Verdict
 from umhpy._runtime.worker import Child, Snapshot, Worker
-from umhpy._tags.table import LiveTags
-from umhpy._util.errors import describe
+from umhpy._tags.table import TagTable
+from umhpy._util.errors import describe_exception
 from umhpy._util.signal import Signal
-from umhpy._util.text import clean
-from umhpy._writes.access import Raw
+from umhpy._util.text import sanitize
+from umhpy._writes.access import RawValues
 
 if TYPE_CHECKING:
-    from umhpy._isolation.child_process import Host
+    from umhpy._isolation.child_process import ChildProcess
 
 _KEYS = itertools.count(1)
 _STATES = {kind.state: kind for kind in (Running, Degraded, Idle)}
 _PORTRAY_TIME = 1.0
 
 
-class _Seat:
+class ProxyConfig:
     """A mirror's config. The connection keeps its own for as long as its link stays open."""
 
-    def __init__(self, end: "FarEnd", part: str) -> None:
+    def __init__(self, end: "RemoteBridge", part: str) -> None:
         self.end = end
         self.part = part
         self.path = f"bridges/{end.name}/{part}"
@@ -39,35 +39,40 @@ class _Seat:
         self.is_confirmed = False
 
 
-class FarEnd:
+class RemoteBridge:
     """Under one config. To the write flow it is the device, and the access to it."""
 
-    def __init__(self, live: LiveTags, host: "Host", earlier: "FarEnd | None") -> None:
+    def __init__(
+        self, table: TagTable, host: "ChildProcess", earlier: "RemoteBridge | None"
+    ) -> None:
         self.key = next(_KEYS)
-        self.name = live.source.name
-        self.live = live
+        self.name = table.configured.name
+        self.table = table
         self.host = host
         self.pickled = b""
         #: Why the child cannot run it.
         self.refusal: str | None = None
         #: As the child has told them: its error, whether it answers, whether it may be offline.
         self.device: tuple[str | None, bool, bool] = (None, False, False)
-        self.timeout = live.source.connection.timeout
+        self.timeout = table.configured.connection.timeout
         self.meter = Meter("requests")
         self.changed = Signal()
         self.in_use = asyncio.Lock()
-        self._connection, self._read = _Seat(self, "connection"), _Seat(self, "read")
+        self._connection, self._read = ProxyConfig(self, "connection"), ProxyConfig(self, "read")
         if earlier and earlier._link == self._link:
             self._connection, self.changed = earlier._connection, earlier.changed
             self._connection.end = self
 
     @property
     def workers(self) -> dict[str, Child]:
-        return {"connection": Child(_Mirror, self._connection), "read": Child(_Read, self._read)}
+        return {
+            "connection": Child(ProxyWorker, self._connection),
+            "read": Child(ReadProxyWorker, self._read),
+        }
 
     @property
     def _link(self) -> object:
-        return self.host, self.live.source.driver, self.live.source.connection
+        return self.host, self.table.configured.driver, self.table.configured.connection
 
     @property
     def error(self) -> str | None:
@@ -91,18 +96,18 @@ class FarEnd:
         self.changed.fire()
 
     def lose(self, why: str) -> None:
-        self.live.fail(clean(f"its process {self.host.name}: {why}"))
+        self.table.fail(sanitize(f"its process {self.host.name}: {why}"))
         self.changed.fire()
 
     def refuse(self, why: str) -> None:
-        self.refusal = clean(f"its config cannot be handed to a process: {why}")
-        self.live.fail(self.refusal)
+        self.refusal = sanitize(f"its config cannot be handed to a process: {why}")
+        self.table.fail(self.refusal)
         self.changed.fire()
 
-    async def read(self, names: list[str], *, urgent: bool = False) -> Raw:
+    async def read(self, names: list[str], *, urgent: bool = False) -> RawValues:
         if self.host.problem:
             raise Unavailable
-        found: Raw = await self.host.ask("read", self.name, self.key, names, urgent)
+        found: RawValues = await self.host.ask("read", self.name, self.key, names, urgent)
         return found
 
     async def write(
@@ -111,7 +116,7 @@ class FarEnd:
         await self.host.ask_to_write(may_send, self.name, self.key, name, raw, deadline)
 
 
-class _Mirror(Worker[_Seat, Verdict]):
+class ProxyWorker(Worker[ProxyConfig, Verdict]):
     initial = Starting("waiting for its process")
     # The worker that it stands for, and the process's own, say when starting takes too long.
     start_timeout = math.inf
@@ -137,11 +142,11 @@ class _Mirror(Worker[_Seat, Verdict]):
         return kind(report["reason"])
 
     @staticmethod
-    def decide(s: Snapshot[_Seat, Verdict]) -> Verdict:
+    def decide(s: Snapshot[ProxyConfig, Verdict]) -> Verdict:
         return s.seen
 
-    def _compare(self, seen: Verdict) -> list[Row]:
-        return [Row(f"process {self.config.end.host.name}", "answers", "does not answer")]
+    def _compare(self, seen: Verdict) -> list[Comparison]:
+        return [Comparison(f"process {self.config.end.host.name}", "answers", "does not answer")]
 
     async def _portray(self) -> dict[str, Any] | None:
         with contextlib.suppress(Unavailable, TimeoutError):
@@ -151,22 +156,22 @@ class _Mirror(Worker[_Seat, Verdict]):
         return None
 
 
-class _Read(_Mirror):
+class ReadProxyWorker(ProxyWorker):
     """It also keeps the bridge in its process. Under a new config, the link there stays open."""
 
-    _placed: FarEnd | None = None
+    _placed: RemoteBridge | None = None
 
     @property
     def meter(self) -> Meter:
-        return self.config.end.live.meter
+        return self.config.end.table.meter
 
     async def run(self) -> None:
         end = self.config.end
         try:
             # In a thread, because 100,000 tags take a second.
-            end.pickled = await asyncio.to_thread(pickle.dumps, end.live.source)
+            end.pickled = await asyncio.to_thread(pickle.dumps, end.table.configured)
         except Exception as error:
-            end.refuse(describe(error))
+            end.refuse(describe_exception(error))
         if self._placed and (self._placed.host is not end.host or end.refusal):
             await self.close()
         if not end.refusal:

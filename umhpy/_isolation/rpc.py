@@ -16,7 +16,7 @@ _MAX_MESSAGE = 1 << 30
 _ANSWER, _CANCEL = "<answer>", "<cancel>"
 
 
-class Channel:
+class RpcChannel:
     """A message `name` calls the method `on_<name>` of the other side's `receiver`."""
 
     def __init__(self, send: Callable[[bytes], None], receiver: object) -> None:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from umhpy._config.models import ProcessSettings
-from umhpy._isolation.child_process import Host
-from umhpy._runtime.comparison import Row, either
+from umhpy._isolation.child_process import ChildProcess
+from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.verdict import Degraded, Running, Starting, Verdict
 from umhpy._runtime.worker import Snapshot, Worker
 from umhpy._util.backoff import new_backoff
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 from umhpy._util.memory import resident
 from umhpy._util.text import count
 
@@ -25,7 +25,7 @@ _BRIDGES_LEAVE = 2.0
 
 @dataclass(frozen=True)
 class ProcessConfig:
-    host: Host
+    host: ChildProcess
     limits: ProcessSettings
 
 
@@ -87,13 +87,13 @@ class ProcessWorker(Worker[ProcessConfig, ProcessSeen]):
             return Starting("starting the process", do)
         return Running(f"process {seen.pid} runs {count(seen.bridges, 'bridge')}")
 
-    def _compare(self, seen: ProcessSeen) -> list[Row]:
+    def _compare(self, seen: ProcessSeen) -> list[Comparison]:
         most = self.config.limits.max_memory
         return [
-            either("process", "answers", seen.has_spoken and not seen.problem, "does not answer"),
-            Row("most memory", f"{most / 1e6:,g} MB", None),
-            Row("memory", None, f"{seen.memory / 1e6:,.0f} MB"),
-            Row("restarts", None, max(self._restarts, 0)),
+            expect("process", "answers", seen.has_spoken and not seen.problem, "does not answer"),
+            Comparison("most memory", f"{most / 1e6:,g} MB", None),
+            Comparison("memory", None, f"{seen.memory / 1e6:,.0f} MB"),
+            Comparison("restarts", None, max(self._restarts, 0)),
         ]
 
     async def start(self) -> None:
@@ -103,7 +103,7 @@ class ProcessWorker(Worker[ProcessConfig, ProcessSeen]):
         try:
             await host.start()
         except OSError as error:
-            host.fail(f"it cannot be started: {in_words(error)}")
+            host.fail(f"it cannot be started: {format_error(error)}")
             self._backoff.fail(self._clock())
         else:
             self._started_at, self._restarts = self._clock(), self._restarts + 1

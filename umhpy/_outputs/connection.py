@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from umhpy._config.specs import OutputSpec
-from umhpy._gateway.hub import Hub
+from umhpy._gateway.services import Services
 from umhpy._outputs.delivery import WINDOW, Acknowledgements, Delivery
-from umhpy._outputs.status_publisher import Status, online_message
-from umhpy._outputs.write_subscriber import Inbox
+from umhpy._outputs.status_publisher import StatusPublisher, online_message
+from umhpy._outputs.write_subscriber import WriteSubscriber
 from umhpy._plugin.errors import ConfigError, LinkError
 from umhpy._plugin.output import Output, Session
 from umhpy._runtime.meter import Meter
 from umhpy._store.cursors import Cursor
 from umhpy._util.backoff import new_backoff
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 
 _CONNECT_TIMEOUT = 8.0
 DEGRADED_AFTER = 3.0
@@ -34,7 +34,7 @@ _SIGN_OFF_TIME = 0.3
 class OutputConfig:
     spec: OutputSpec
     cursor: Cursor
-    hub: Hub
+    services: Services
 
 
 class OutputSeen(NamedTuple):
@@ -53,7 +53,7 @@ class OutputSeen(NamedTuple):
     subscription_refusal: tuple[str, str] | None = None
 
 
-class Uplink:
+class OutputConnection:
     """Under one config."""
 
     def __init__(self, config: OutputConfig, meter: Meter, wake: Callable[[], None]) -> None:
@@ -61,10 +61,10 @@ class Uplink:
         self._meter = meter
         self._wake = wake
         self._error: str | None = None
-        self._delivery = Delivery(config.spec, config.hub.store, config.cursor, wake)
+        self._delivery = Delivery(config.spec, config.services.store, config.cursor, wake)
         self._acks: Acknowledgements | None = None
-        self._status: Status | None = None
-        self._inbox = Inbox(config.spec, config.hub)
+        self._status: StatusPublisher | None = None
+        self._inbox = WriteSubscriber(config.spec, config.services)
         self._takes_writes = config.spec.kind.subscribe is not Output.subscribe
         # A broker that restarts without persistence has lost what was retained.
         self._may_have_forgotten = False
@@ -104,7 +104,7 @@ class Uplink:
     async def run(self) -> None:
         spec = self.config.spec
         while True:
-            self._inbox = Inbox(spec, self.config.hub)
+            self._inbox = WriteSubscriber(spec, self.config.services)
             will = online_message(spec, False)
             session = Session(client_id=spec.client_id, last_will=will, receive=self._inbox.receive)
             output, failing = spec.kind(spec.settings, session), "cannot connect to"
@@ -116,7 +116,7 @@ class Uplink:
                 await self._serve(output)
             except* (LinkError, ConfigError, OSError, EOFError) as errors:
                 error = errors.exceptions[0]
-                self._error = f"{failing} {spec.settings.endpoint}: {in_words(error)}"
+                self._error = f"{failing} {spec.settings.endpoint}: {format_error(error)}"
                 self._meter.errors += 1
                 misconfigured = isinstance(error, ConfigError)
             finally:
@@ -138,15 +138,15 @@ class Uplink:
     async def _serve(self, output: Output[Any]) -> None:
         config = self.config
         self._acks = acks = Acknowledgements(self._meter)
-        has_backlog = config.cursor.done < config.hub.store.last_row
-        self._was_quiet = not (config.hub.catalog.bridges or has_backlog)
+        has_backlog = config.cursor.done < config.services.store.last_row
+        self._was_quiet = not (config.services.tags.bridges or has_backlog)
         self._backlogs.clear()
         self._delivery.connected(output, acks)
         if type(output).publish_status is not Output.publish_status:
-            self._status = Status(
+            self._status = StatusPublisher(
                 config.spec,
-                config.hub.engine,
-                config.hub.store,
+                config.services.engine,
+                config.services.store,
                 lambda m: acks.track(output.publish_status(m)),
                 self._wake,
             )
@@ -177,19 +177,19 @@ class Uplink:
         while acks.stalled_for < _RECONNECT_AFTER:
             if self._clock() >= sample_at:
                 sample_at = self._clock() + _BACKLOG_STEP
-                self._backlogs.append(config.hub.store.last_row - config.cursor.done)
-            has_caught_up = config.hub.store.last_row - config.cursor.done <= WINDOW
+                self._backlogs.append(config.services.store.last_row - config.cursor.done)
+            has_caught_up = config.services.store.last_row - config.cursor.done <= WINDOW
             has_settled = self._clock() - began > _SETTLED
             self._was_quiet |= has_settled and self._delivery.is_idle
             if self._may_have_forgotten and has_caught_up and has_settled:
                 self._may_have_forgotten = False
-                config.hub.catalog.announce(values=config.spec.settings.retain)
-            await config.hub.engine.ticked.wait(has_work)
+                config.services.tags.announce(values=config.spec.settings.retain)
+            await config.services.engine.ticked.wait(has_work)
         raise LinkError(f"it has acknowledged nothing for {_RECONNECT_AFTER:g} s")
 
     async def _sign_off(self, output: Output[Any]) -> None:
         """Delivers what a moment allows, so that a restart repeats little, and says goodbye."""
-        self.config.hub.store.commit()
+        self.config.services.store.commit()
         with contextlib.suppress(LinkError, OSError):
             async with asyncio.timeout(_DRAIN_TIME):
                 await self._delivery.drain()

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 from umhpy._config.specs import ROOT, OutputSpec
 from umhpy._core import Messages
-from umhpy._outputs.message_renderer import DamagedRow, Feed, Label
+from umhpy._outputs.message_renderer import DamagedRow, Label, MessageRenderer
 from umhpy._plugin.output import Output, Refusal
 from umhpy._runtime.meter import Meter
 from umhpy._store.cursors import Cursor
 from umhpy._store.store import Row, Store
 from umhpy._util.backoff import new_backoff
-from umhpy._util.text import clean
+from umhpy._util.text import sanitize
 
 log = logging.getLogger("umhpy")
 
@@ -95,7 +95,7 @@ class Delivery:
         #: Whether the broker has taken any values on this connection.
         self.has_delivered = False
         settings = spec.settings
-        self._feed = Feed(
+        self._feed = MessageRenderer(
             store,
             output=spec.name,
             labelled=spec.kind.publish_labelled is not Output.publish_labelled,
@@ -198,7 +198,7 @@ class Delivery:
             self._retry_at = self._backoff.fail(self._clock())
         for refusal in refusals:
             topic, payload, _ = messages[refusal.index]
-            reason = clean(refusal.reason)
+            reason = sanitize(refusal.reason)
             # A response topic is the sender's choice, and must not hold the store back.
             if refusal.for_good or not topic.startswith(f"{ROOT}/"):
                 self._store.set_aside(self._name, reason, topic, payload)

@@ -38,7 +38,7 @@ def _label(bridge: str, unit: str) -> Label:
     return bridge[1:], "" if unit.startswith("_") else bytes.fromhex(unit).decode()
 
 
-class Feed:
+class MessageRenderer:
     def __init__(
         self,
         store: Store,

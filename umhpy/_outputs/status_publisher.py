@@ -11,7 +11,7 @@ from umhpy._plugin.output import Refusal
 from umhpy._runtime.engine import Engine
 from umhpy._store.store import Store
 from umhpy._util.clock import wall_ms
-from umhpy._util.text import clean
+from umhpy._util.text import sanitize
 
 BOOT_ID = secrets.token_hex(8)
 _VALID_FOR_MS = 10_000
@@ -30,7 +30,7 @@ def online_message(spec: OutputSpec, online: bool) -> Message:
     return f"{spec.status_base}/online", json.dumps(payload).encode(), True
 
 
-class Status:
+class StatusPublisher:
     """The status on one connection."""
 
     def __init__(
@@ -113,4 +113,4 @@ class Status:
 
     async def _refusal_of(self, messages: list[Message]) -> str | None:
         refusals = await self._send(Messages(messages))
-        return clean(refusals[0].reason) if refusals else None
+        return sanitize(refusals[0].reason) if refusals else None

@@ -2,8 +2,8 @@
 
 from functools import cached_property
 
-from umhpy._outputs.connection import DEGRADED_AFTER, OutputConfig, OutputSeen, Uplink
-from umhpy._runtime.comparison import Row, either
+from umhpy._outputs.connection import DEGRADED_AFTER, OutputConfig, OutputConnection, OutputSeen
+from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.verdict import Degraded, Idle, Running, Starting, Verdict
 from umhpy._runtime.worker import Snapshot, Worker
@@ -12,14 +12,14 @@ from umhpy._util.text import count
 
 class OutputWorker(Worker[OutputConfig, OutputSeen]):
     initial = Starting("connecting")
-    _uplink: Uplink | None = None
+    _uplink: OutputConnection | None = None
 
     @cached_property
     def meter(self) -> Meter:
         return Meter("messages")
 
     async def run(self) -> None:
-        self._uplink = Uplink(self.config, self.meter, self.wake)
+        self._uplink = OutputConnection(self.config, self.meter, self.wake)
         await self._uplink.run()
 
     async def observe(self) -> OutputSeen:
@@ -63,16 +63,16 @@ class OutputWorker(Worker[OutputConfig, OutputSeen]):
             return Idle(f"connected to {broker}, with nothing to send yet")
         return Starting(f"waiting for the first acknowledgement from {broker}")
 
-    def _compare(self, seen: OutputSeen) -> list[Row]:
+    def _compare(self, seen: OutputSeen) -> list[Comparison]:
         settings, is_acknowledged = (
             self.config.spec.settings,
             seen.acknowledged and not seen.stalled,
         )
         return [
-            Row("broker", settings.endpoint, None),
-            either("connection", "open", seen.connected, seen.error or "closed"),
-            either("acknowledgements", "in time", is_acknowledged, "none"),
-            either("backlog", "not growing", seen.connected and not seen.falling_behind, "growing"),
-            Row("refused topics", 0, len(self.config.cursor.held)),
-            Row("format", settings.format, None),
+            Comparison("broker", settings.endpoint, None),
+            expect("connection", "open", seen.connected, seen.error or "closed"),
+            expect("acknowledgements", "in time", is_acknowledged, "none"),
+            expect("backlog", "not growing", seen.connected and not seen.falling_behind, "growing"),
+            Comparison("refused topics", 0, len(self.config.cursor.held)),
+            Comparison("format", settings.format, None),
         ]

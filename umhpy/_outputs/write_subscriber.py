@@ -5,9 +5,9 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 
 from umhpy._config.specs import ROOT, OutputSpec
-from umhpy._gateway.hub import Hub
+from umhpy._gateway.services import Services
 from umhpy._plugin.output import Received, Refusal
-from umhpy._util.text import clean
+from umhpy._util.text import sanitize
 from umhpy._writes.request import Origin
 
 _TOPIC = re.compile(r"(.*?)/_write(_batch)?/([\w-]+(?:/[\w-]+)*)", re.ASCII)
@@ -15,16 +15,16 @@ _MAX_TOPIC = 2000
 _MAX_CORRELATION = 1024
 
 
-class Inbox:
+class WriteSubscriber:
     """On one connection."""
 
-    def __init__(self, spec: OutputSpec, hub: Hub) -> None:
+    def __init__(self, spec: OutputSpec, services: Services) -> None:
         #: A filter that the broker refuses although a bridge needs it, and why.
         self.refusal: tuple[str, str] | None = None
         self.is_subscribed = False
         self._spec = spec
-        self._hub = hub
-        self._desk = hub.desk
+        self._services = services
+        self._writes = services.writes
         self._bridges: dict[str, list[str]] = {}
 
     async def run(
@@ -38,13 +38,13 @@ class Inbox:
             self.is_subscribed &= self._filters().keys() <= asked
             news.set()
 
-        with self._desk.changed.calling(on_change):
+        with self._writes.changed.calling(on_change):
             while True:
                 news.clear()
                 wanted = self._filters()
                 filters = [each for each in wanted if each not in granted]
                 refusals = await subscribe(filters) if filters else []
-                refused = {filters[refusal.index]: clean(refusal.reason) for refusal in refusals}
+                refused = {filters[refusal.index]: sanitize(refusal.reason) for refusal in refusals}
                 asked = set(wanted)
                 granted = (granted | wanted.keys()) - refused.keys()
                 self.refusal = next((item for item in refused.items() if wanted[item[0]]), None)
@@ -61,12 +61,12 @@ class Inbox:
         # An empty message only makes the broker forget a retained one.
         if not found or message.payload == b"":
             return
-        lanes, name = self._desk.lanes, found[3].replace("/", ".")
-        bridges = [bridge for bridge in self._bridges.get(found[1], []) if bridge in lanes]
+        queues, name = self._writes.queues, found[3].replace("/", ".")
+        bridges = [bridge for bridge in self._bridges.get(found[1], []) if bridge in queues]
         if found[2]:
             bridge = name if name in bridges else None
         else:
-            owners = (bridge for bridge in bridges if name in lanes[bridge].live.index_of)
+            owners = (bridge for bridge in bridges if name in queues[bridge].table.index_of)
             bridge = next(owners, bridges[0] if bridges else None)
         if bridge:
             origin = Origin(
@@ -76,14 +76,14 @@ class Inbox:
                 response_topic=_usable(message.response_topic),
                 correlation=c if len(c := message.correlation or b"") <= _MAX_CORRELATION else b"",
             )
-            self._desk.submit(bridge, None if found[2] else name, message.payload, origin)
+            self._writes.submit(bridge, None if found[2] else name, message.payload, origin)
 
     def _filters(self) -> dict[str, bool]:
         """Each filter, and whether it is needed. The others only serve to say no."""
         own, filters, self._bridges = self._spec, dict[str, bool](), {}
-        outputs = self._hub.config.outputs
-        for name, lane in self._desk.lanes.items():
-            spec = lane.live.source
+        outputs = self._services.config.outputs
+        for name, queue in self._writes.queues.items():
+            spec = queue.table.configured
             is_listed = own.name in spec.write.sources
             # Two outputs to one broker get the same requests, and only one must answer.
             twins = [

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from umhpy._plans.agent_service import Post
+from umhpy._plans.agent_service import AgentService
 from umhpy._plans.record import Record
-from umhpy._plans.step_execution import Scene, Work
-from umhpy._runtime.comparison import Row
+from umhpy._plans.step_execution import StepExecution, Work
+from umhpy._runtime.comparison import Comparison
 from umhpy._runtime.shutdown import end_by
 from umhpy._runtime.verdict import Degraded, Idle, Running, Verdict
 from umhpy._runtime.worker import Child, Snapshot, Worker
@@ -33,7 +33,7 @@ class AgentSeen(NamedTuple):
     trouble: str | None = None
 
 
-class Agent(Worker[Post, AgentSeen]):
+class Agent(Worker[AgentService, AgentSeen]):
     """A failing plan does not degrade it, since a step may wait for the whole to be green."""
 
     initial = Idle("not observed yet")
@@ -53,12 +53,12 @@ class Agent(Worker[Post, AgentSeen]):
             record.run, plan.name, stage, post.is_busy, record.failed, unsaved, post.trouble
         )
 
-    def children(self, s: Snapshot[Post, AgentSeen]) -> Mapping[str, Child]:
+    def children(self, s: Snapshot[AgentService, AgentSeen]) -> Mapping[str, Child]:
         is_busy = s.seen.is_busy and s.seen.run
         return {"run": Child(Runner, RunnerConfig(s.config, s.seen.run))} if is_busy else {}
 
     @staticmethod
-    def decide(s: Snapshot[Post, AgentSeen]) -> Verdict:
+    def decide(s: Snapshot[AgentService, AgentSeen]) -> Verdict:
         seen = s.seen
         do = Agent.save if seen.needs_saving else None
         if seen.trouble:
@@ -70,8 +70,11 @@ class Agent(Worker[Post, AgentSeen]):
         at = f"is at {seen.stage}" if seen.stage else "is about to begin"
         return s.children.verdict(Running(f"the plan {seen.name} {at}", do))
 
-    def _compare(self, seen: AgentSeen) -> list[Row]:
-        return [Row("plan", seen.name or "none", None), Row("stage", seen.stage or "none", None)]
+    def _compare(self, seen: AgentSeen) -> list[Comparison]:
+        return [
+            Comparison("plan", seen.name or "none", None),
+            Comparison("stage", seen.stage or "none", None),
+        ]
 
     async def save(self) -> None:
         with contextlib.suppress(OSError):
@@ -83,7 +86,7 @@ class Agent(Worker[Post, AgentSeen]):
 
 @dataclass(frozen=True)
 class RunnerConfig:
-    post: Post
+    post: AgentService
     run: str | None
 
 
@@ -106,7 +109,7 @@ class Runner(Worker[RunnerConfig, RunnerSeen]):
 
     def __init__(self, config: RunnerConfig) -> None:
         super().__init__(config)
-        self._playing: tuple[Scene, asyncio.Task[None]] | None = None
+        self._playing: tuple[StepExecution, asyncio.Task[None]] | None = None
         self._kept: list[Work] = []
 
     async def observe(self) -> RunnerSeen:
@@ -159,10 +162,10 @@ class Runner(Worker[RunnerConfig, RunnerSeen]):
             post.change(Record.restarted)
             return
         post.change(lambda record: record.begun(index))
-        scene = Scene(post, index, self._kept)
+        scene = StepExecution(post, index, self._kept)
         self._playing = scene, asyncio.create_task(self._play(scene))
 
-    async def _play(self, scene: Scene) -> None:
+    async def _play(self, scene: StepExecution) -> None:
         try:
             result = await scene.play()
             self.config.post.change(lambda record: record.ended(scene.index, result))

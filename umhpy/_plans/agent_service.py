@@ -13,18 +13,18 @@ from umhpy._plans.gateway import Gateway
 from umhpy._plans.messages import Answer, Offer, Order, Refusal, Task
 from umhpy._plans.output import Output
 from umhpy._plans.record import Record
-from umhpy._plans.state_file import Shelf
+from umhpy._plans.state_file import StateFile
 from umhpy._plugin.step import Step
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 from umhpy._util.signal import Signal
-from umhpy._util.text import clean
+from umhpy._util.text import sanitize
 
 
 @dataclass(frozen=True)
 class Site:
     """Where an agent runs."""
 
-    shelf: Shelf[Record]
+    shelf: StateFile[Record]
     kinds: Mapping[str, type[Step]]
     folder: Path
     gateway: Gateway
@@ -33,7 +33,7 @@ class Site:
     is_stopping: Callable[[], bool] = lambda: False
 
 
-class Post:
+class AgentService:
     """`take` and `order` raise Refusal."""
 
     def __init__(self, site: Site) -> None:
@@ -50,7 +50,7 @@ class Post:
         try:
             self._saved = site.shelf.load()
         except (OSError, ValueError) as error:
-            self.trouble = f"cannot read {site.shelf.path}: {in_words(error)}"
+            self.trouble = f"cannot read {site.shelf.path}: {format_error(error)}"
         self.record = self._saved
         if self.record:
             self.change(Record.restarted)
@@ -82,7 +82,7 @@ class Post:
             try:
                 await self.site.shelf.save(record)
             except OSError as error:
-                self.trouble = f"cannot keep the plan's record: {in_words(error)}"
+                self.trouble = f"cannot keep the plan's record: {format_error(error)}"
                 raise
             self._saved, self.trouble = record, None
 
@@ -99,7 +99,7 @@ class Post:
         validator = Validator(files_must_exist=False)
         step = validator.validate(kind, task.keys, Place(str(self.site.folder / "plan")), task.kind)
         if step is None:
-            raise Refusal(422, clean(validator.problems[0].cause))
+            raise Refusal(422, sanitize(validator.problems[0].cause))
         return step
 
     async def take(self, run: str, offer: Offer) -> None:

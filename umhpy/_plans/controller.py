@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from umhpy._plans.messages import GRACE, Answer, Assignment, Order, Refusal, Unreachable
 from umhpy._plans.output import tidy
-from umhpy._plans.run_state import Course, Sighting
+from umhpy._plans.run_state import RunState, Sighting
 from umhpy._plans.wires import Wire
 from umhpy._runtime.verdict import Degraded, Idle, Running, Starting, Stopped, Verdict
 from umhpy._runtime.worker import Child, Snapshot, Worker
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 from umhpy._util.signal import Signal
-from umhpy._util.text import clean, count
+from umhpy._util.text import count, sanitize
 
 log = logging.getLogger("umhpy")
 
@@ -56,10 +56,10 @@ class Contact:
 
 @dataclass(eq=False)
 class Run:
-    course: Course
+    course: RunState
     contacts: dict[str, Contact]
     #: Raises OSError.
-    save: Callable[[Course], Awaitable[None]]
+    save: Callable[[RunState], Awaitable[None]]
     #: Takes an agent's name, a component's and a line.
     show: Callable[[str, str, str], None]
     #: The workers of the local agents.
@@ -74,7 +74,7 @@ class Run:
 
 
 class RunSeen(NamedTuple):
-    course: Course
+    course: RunState
     agents: dict[str, Sighting]
     interrupts: int
 
@@ -114,7 +114,7 @@ class Controller(Worker[Run, RunSeen]):
             await run.save(course)
         except OSError as error:
             # A later controller would only find an earlier course, which no agent goes back to.
-            log.warning("cannot note the plan's progress: %s", in_words(error))
+            log.warning("cannot note the plan's progress: %s", format_error(error))
         run.course = course
         run.changed.fire()
 
@@ -199,7 +199,7 @@ class Link(Worker[LinkConfig, LinkSeen]):
             await ask()
         except (Refusal, Unreachable) as error:
             contact.has_refused = isinstance(error, Refusal) and is_final(error.status)
-            contact.error = clean(str(error))
+            contact.error = sanitize(str(error))
             contact.silence = (contact.silence[0] if contact.silence else began, began)
         else:
             contact.error = contact.silence = None

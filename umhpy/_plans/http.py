@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import h11
 
 from umhpy._plans.messages import Unreachable
-from umhpy._util.errors import in_words
-from umhpy._util.text import clean
+from umhpy._util.errors import format_error
+from umhpy._util.text import sanitize
 
 _MAX_ANSWER = 32 << 20
 
@@ -31,7 +31,7 @@ class Reply(NamedTuple):
 
     @property
     def error(self) -> str:
-        return clean(str(self.json().get("error", f"HTTP {self.status}")))
+        return sanitize(str(self.json().get("error", f"HTTP {self.status}")))
 
 
 def trusting(certificates: str | None, *, any_name: bool = False) -> ssl.SSLContext:
@@ -65,7 +65,7 @@ class Api:
                 failure = Unreachable
                 return await self._exchange(method, route, body)
         except OSError as error:
-            raise failure(f"cannot reach {self._url.netloc}: {in_words(error)}") from None
+            raise failure(f"cannot reach {self._url.netloc}: {format_error(error)}") from None
         except h11.ProtocolError:
             raise failure(f"{self._url.netloc} gives no HTTP answer") from None
         finally:

@@ -16,7 +16,7 @@ from umhpy._plans.gateway import Change, TagState
 from umhpy._plans.http import Api, NotSent, trusting
 from umhpy._plans.messages import Unreachable
 from umhpy._plugin.step import StepFailed
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 
 _TIMEOUT = 5.0
 # The step's own timeout comes first.
@@ -25,7 +25,7 @@ _PATIENT = 86400.0
 _SPREAD = 0.25
 
 
-class Beside:
+class HttpGateway:
     def __init__(self, main: Path, conceal: Callable[[str], None]) -> None:
         self._main = main
         self._conceal = conceal
@@ -83,7 +83,7 @@ class Beside:
                 replace_file, (self._main.parent / name).resolve(), now, earlier
             )
         except (OSError, CannotEdit) as error:
-            raise StepFailed(f"cannot save {name}: {in_words(error)}") from None
+            raise StepFailed(f"cannot save {name}: {format_error(error)}") from None
 
     async def check_current(self) -> None:
         try:
@@ -105,7 +105,7 @@ class Beside:
         try:
             return (self._main.parent / name).read_bytes()
         except OSError as error:
-            raise StepFailed(f"cannot read {name}: {in_words(error)}") from None
+            raise StepFailed(f"cannot read {name}: {format_error(error)}") from None
 
     async def _get(self, route: str) -> dict[str, Any]:
         if "error" in (answer := await self._ask("GET", route)):

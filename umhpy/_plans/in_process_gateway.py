@@ -9,39 +9,39 @@ from umhpy._config.editing.editor import CannotEdit, Editor, Saved
 from umhpy._config.files import Files
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig, suggest
-from umhpy._gateway.hub import Hub
+from umhpy._gateway.services import Services
 from umhpy._plans import steps
 from umhpy._plans.agent_service import Site
 from umhpy._plans.gateway import Change, TagState
 from umhpy._plans.messages import Unreachable
 from umhpy._plans.record import Record
-from umhpy._plans.state_file import Shelf
+from umhpy._plans.state_file import StateFile
 from umhpy._plugin.step import StepFailed
 from umhpy._tags.table import unchecked_ms
-from umhpy._writes.request import Origin, Refused
-from umhpy._writes.writable_tag import Target
+from umhpy._writes.request import Origin, WriteRejected
+from umhpy._writes.writable_tag import WritableTag
 
 _T = TypeVar("_T")
 _PAUSE = 0.3
 
 
-def site_in(hub: Hub, record_file: str) -> Site:
+def site_in(services: Services, record_file: str) -> Site:
     return Site(
-        Shelf(hub.data_dir / record_file, Record),
-        steps.kinds(hub.registry),
-        hub.main.absolute().parent,
-        Inside(hub),
-        may_exec=lambda: hub.config.plans.exec,
-        is_stopping=lambda: hub.desk.is_shut,
+        StateFile(services.data_dir / record_file, Record),
+        steps.kinds(services.plugins),
+        services.main.absolute().parent,
+        InProcessGateway(services),
+        may_exec=lambda: services.config.plans.exec,
+        is_stopping=lambda: services.writes.is_shut,
     )
 
 
-class Inside:
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+class InProcessGateway:
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     async def health(self, path: str) -> tuple[str, str]:
-        engine = self._hub.engine
+        engine = self._services.engine
         if not (node := engine.nodes.get(path)):
             raise Unreachable(f"there is no worker {path}")
         if node.valid_until < engine.now():
@@ -49,28 +49,30 @@ class Inside:
         return node.verdict.health, node.verdict.reason
 
     async def tag(self, bridge: str, tag: str) -> TagState:
-        bridges = self._hub.catalog.bridges
-        if not (live := bridges.get(bridge)):
+        bridges = self._services.tags.bridges
+        if not (table := bridges.get(bridge)):
             raise Unreachable(f"there is no bridge {bridge}; {suggest(bridge, bridges)}")
-        if tag not in live.index_of:
+        if tag not in table.index_of:
             raise Unreachable(f"{bridge} has no tag {tag}")
         try:
-            kind = Target(live.spec, tag).kind()
-        except Refused:
+            kind = WritableTag(table.spec, tag).kind()
+        except WriteRejected:
             kind = None
-        choices = list((live.spec.tags[tag].enum or {}).values())
+        choices = list((table.spec.tags[tag].enum or {}).values())
         takes_text = bool(choices or (kind and kind.kind == "text"))
-        table, index = live.table, live.index_of[tag]
-        return TagState(*table.get(index), unchecked_ms(table, index), takes_text, choices)
+        values, index = table.values, table.index_of[tag]
+        return TagState(*values.get(index), unchecked_ms(values, index), takes_text, choices)
 
     async def write(self, bridge: str, tag: str, request: dict[str, Any]) -> dict[str, Any]:
         body = json.dumps(request).encode()
-        return await asyncio.shield(self._hub.desk.submit(bridge, tag, body, Origin(source="plan")))
+        return await asyncio.shield(
+            self._services.writes.submit(bridge, tag, body, Origin(source="plan"))
+        )
 
     async def apply(
         self, file: str | None, text: str, note: Callable[[Change], Awaitable[None]]
     ) -> None:
-        name = file or self._hub.main.name
+        name = file or self._services.main.name
 
         def look(editor: Editor) -> Change:
             newest = max((version.id for version in editor.versions.all()), default=0)
@@ -101,23 +103,29 @@ class Inside:
         await self._edit(undo)
 
     async def check_current(self) -> None:
-        hub = self._hub
+        services = self._services
         try:
-            saved = await asyncio.to_thread(load, Files(hub.main), hub.registry, hub.config)
+            saved = await asyncio.to_thread(
+                load, Files(services.main), services.plugins, services.config
+            )
         except BadConfig as error:
             raise StepFailed(error.summary) from None
-        if saved.desired() != hub.config.desired():
+        if saved.desired() != services.config.desired():
             # A large config is too costly to read ten times a second.
             await asyncio.sleep(_PAUSE)
             raise Unreachable("the gateway has not taken up the saved config")
         # A worker that has been observed has also handed its children their new configs.
-        nodes = (node for node in hub.engine.nodes.values() if node.verdict.health != "degraded")
-        if hub.engine.root.seen is not hub.config or not all(node.has_observed for node in nodes):
+        nodes = (
+            node for node in services.engine.nodes.values() if node.verdict.health != "degraded"
+        )
+        if services.engine.root.seen is not services.config or not all(
+            node.has_observed for node in nodes
+        ):
             raise Unreachable("not all workers have been observed under the new config")
 
     async def _edit(self, work: Callable[[Editor], _T]) -> _T:
         try:
-            return await self._hub.edit(work)
+            return await self._services.edit(work)
         except CannotEdit as error:
             raise StepFailed(str(error)) from None
         except BadConfig as error:

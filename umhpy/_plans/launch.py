@@ -9,19 +9,19 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 
 from umhpy._plans.agent import Agent
-from umhpy._plans.agent_service import Post, Site
+from umhpy._plans.agent_service import AgentService, Site
 from umhpy._plans.controller import Contact, Run
 from umhpy._plans.file.reader import Plan
-from umhpy._plans.http_gateway import Beside
+from umhpy._plans.http_gateway import HttpGateway
 from umhpy._plans.record import Record
-from umhpy._plans.run_state import Course
-from umhpy._plans.state_file import Shelf
+from umhpy._plans.run_state import RunState
+from umhpy._plans.state_file import StateFile
 from umhpy._plans.wires import Direct, OverHttp, Wire
 from umhpy._plugin.step import Step
 from umhpy._runtime.worker import Child
 from umhpy._util import text
 from umhpy._util.clock import wall_ms
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 
 
 class CannotLaunch(Exception):
@@ -49,7 +49,7 @@ async def launched(
 ) -> AsyncIterator[Run]:
     """What it notes on the disk is removed if the run has ended when the block is left."""
     folder = _folder_for(plan)
-    shelf = Shelf(folder / "course.json", Course)
+    shelf = StateFile(folder / "course.json", RunState)
     with contextlib.ExitStack() as stack:
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -61,7 +61,7 @@ async def launched(
         except BlockingIOError:
             raise CannotLaunch(f"{plan.path} is already being run") from None
         except OSError as error:
-            cause = f"cannot keep the run's progress in {folder}: {in_words(error)}"
+            cause = f"cannot keep the run's progress in {folder}: {format_error(error)}"
             raise CannotLaunch(f"{cause}; set XDG_STATE_HOME to a folder that takes it") from None
         except ValueError:
             raise CannotLaunch(f"{shelf.path} is damaged; remove it to start afresh") from None
@@ -80,8 +80,8 @@ def _empty(folder: Path) -> None:
         path.unlink()
 
 
-def _first_course(plan: Plan) -> Course:
-    return Course(
+def _first_course(plan: Plan) -> RunState:
+    return RunState(
         run=secrets.token_hex(16),
         name=plan.name,
         stages=plan.stages,
@@ -97,7 +97,7 @@ def _connect(run: Run, plan: Plan, kinds: Mapping[str, type[Step]], folder: Path
     def conceal(*more: str) -> None:
         if not tokens.issuperset(more):
             tokens.update(more)
-            text.hide(tokens)
+            text.register_secrets(tokens)
 
     conceal(*(member.token for member in plan.agents.values()))
     here = plan.path.absolute().parent
@@ -108,8 +108,8 @@ def _connect(run: Run, plan: Plan, kinds: Mapping[str, type[Step]], folder: Path
         if member and member.url != "local" and not record.exists():
             wire = OverHttp(member.url, member.token, member.tls, run.course.lease)
         else:
-            gateway = Beside(member.config if member else here / "umhpy.yaml", conceal)
-            post = Post(Site(Shelf(record, Record), kinds, here, gateway))
+            gateway = HttpGateway(member.config if member else here / "umhpy.yaml", conceal)
+            post = AgentService(Site(StateFile(record, Record), kinds, here, gateway))
             wire, run.agents[name] = Direct(post), Child(Agent, post)
         assignment = member.assignment if member and not run.is_resumed else None
         run.contacts[name] = Contact(name, wire, assignment)

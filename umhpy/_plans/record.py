@@ -14,7 +14,7 @@ from umhpy._plans.messages import (
     Status,
     Task,
 )
-from umhpy._util.text import clean
+from umhpy._util.text import sanitize
 
 _WAITING, _SKIPPED = Result(), Result(state="skipped")
 
@@ -147,7 +147,7 @@ class Record(Message):
         return self.but(results=(*self.results[:index], result, *self.results[index + 1 :]))
 
     def _failing(self, reason: str) -> Self:
-        return self.but(failed=True, reason=self.reason or clean(reason))
+        return self.but(failed=True, reason=self.reason or sanitize(reason))
 
     def _moved_to(self, stage: int) -> Self:
         last = self.assignment.last

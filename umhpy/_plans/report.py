@@ -9,7 +9,7 @@ from umhpy._plans.controller import Run
 from umhpy._plans.file.reader import Plan
 from umhpy._plans.messages import BAD, OPEN
 from umhpy._util.clock import wall_ms
-from umhpy._util.text import clean
+from umhpy._util.text import sanitize
 
 Report = dict[str, Any]
 
@@ -28,7 +28,7 @@ def report_of(run: Run, plan: Plan) -> Report:
     return {
         "name": course.name,
         "outcome": "passed" if has_passed else "failed",
-        "reason": "" if has_passed else clean(course.reason or "it was left before its end"),
+        "reason": "" if has_passed else sanitize(course.reason or "it was left before its end"),
         "started_ms": course.started_ms,
         "seconds": max(wall_ms() - course.started_ms, 0) / 1000,
         "stages": list(course.stages),
@@ -46,13 +46,17 @@ def _agent(run: Run, plan: Plan, name: str) -> Report:
             contact.assignment.steps, plan.agents[name].titles, contact.answer.steps, strict=False
         )
         for task, title, result in each:
-            step = {"step": clean(title), **result.model_dump(), "reason": clean(result.reason)}
+            step = {
+                "step": sanitize(title),
+                **result.model_dump(),
+                "reason": sanitize(result.reason),
+            }
             steps.setdefault((task.component, task.stage), []).append(_closed(step))
 
     def cell(number: int, component: str, at: int) -> Report:
         result = course.cell(agent, component, at)
         return _closed(result.model_dump()) | {
-            "reason": clean(result.reason),
+            "reason": sanitize(result.reason),
             "steps": steps.get((number, at), []),
             "output": list(contact.output.get((course.stages[at], component), ())),
         }
@@ -60,7 +64,7 @@ def _agent(run: Run, plan: Plan, name: str) -> Report:
     own = agent.status.reason if agent.status else ""
     return {
         "name": name,
-        "reason": clean(own or (agent.error or "") * (agent.is_lost and course.stage >= 0)),
+        "reason": sanitize(own or (agent.error or "") * (agent.is_lost and course.stage >= 0)),
         "components": [
             {
                 "name": component,

@@ -17,7 +17,7 @@ class Sighting(NamedTuple):
     is_lost: bool = False
 
 
-class Course(Message):
+class RunState(Message):
     run: str
     name: str
     stages: tuple[str, ...]

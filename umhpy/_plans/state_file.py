@@ -12,7 +12,7 @@ from umhpy._util.atomic_file import write_atomically
 _MessageT = TypeVar("_MessageT", bound=Message)
 
 
-class Shelf(Generic[_MessageT]):
+class StateFile(Generic[_MessageT]):
     def __init__(self, path: Path, kind: type[_MessageT]) -> None:
         self.path = path
         self._kind = kind

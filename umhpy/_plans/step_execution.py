@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
 
-from umhpy._plans.agent_service import Post
+from umhpy._plans.agent_service import AgentService
 from umhpy._plans.gateway import Change
 from umhpy._plans.messages import GRACE, Refusal, Result, Unreachable
 from umhpy._plugin.driver import Value
@@ -15,8 +15,8 @@ from umhpy._plugin.names import mapped, one_segment
 from umhpy._plugin.step import StepContext, StepFailed
 from umhpy._runtime.actions import attempt
 from umhpy._runtime.shutdown import end_by
-from umhpy._util.errors import describe, in_words
-from umhpy._util.text import clean
+from umhpy._util.errors import describe_exception, format_error
+from umhpy._util.text import sanitize
 
 _T = TypeVar("_T")
 Work = asyncio.Task[BaseException | None]
@@ -28,11 +28,11 @@ def _reason(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     is_worded = isinstance(error, StepFailed | Refusal | Unreachable)
-    return clean(str(error) or "it failed" if is_worded else describe(error))
+    return sanitize(str(error) or "it failed" if is_worded else describe_exception(error))
 
 
-class Scene(StepContext):
-    def __init__(self, post: Post, index: int, kept: list[Work]) -> None:
+class StepExecution(StepContext):
+    def __init__(self, post: AgentService, index: int, kept: list[Work]) -> None:
         assert post.record
         plan = post.record.assignment
         self.index = index
@@ -142,7 +142,9 @@ class Scene(StepContext):
             if work.cancel():
                 await end_by([work], clock() + GRACE + 1)
         seconds = round(clock() - start, 3)
-        return Result(state="failed" if reason else "passed", reason=clean(reason), seconds=seconds)
+        return Result(
+            state="failed" if reason else "passed", reason=sanitize(reason), seconds=seconds
+        )
 
     async def _run(self) -> None:
         # The record says that it has begun. Only once that is on the disk may it do so.
@@ -153,4 +155,4 @@ class Scene(StepContext):
         try:
             await self._post.save()
         except OSError as error:
-            raise StepFailed(f"cannot keep the plan's record: {in_words(error)}") from None
+            raise StepFailed(f"cannot keep the plan's record: {format_error(error)}") from None

@@ -4,7 +4,7 @@ import json
 import ssl
 from typing import Protocol
 
-from umhpy._plans.agent_service import Post
+from umhpy._plans.agent_service import AgentService
 from umhpy._plans.http import Api
 from umhpy._plans.messages import Answer, Assignment, Offer, Order, Refusal, Unreachable
 
@@ -23,7 +23,7 @@ class Wire(Protocol):
 class Direct:
     interval = 0.1
 
-    def __init__(self, post: Post) -> None:
+    def __init__(self, post: AgentService) -> None:
         self._post = post
 
     async def offer(self, run: str, assignment: Assignment) -> None:

@@ -11,8 +11,8 @@ from umhpy._plugin.driver import Driver
 from umhpy._plugin.output import Output
 from umhpy._plugin.step import Step
 from umhpy._runtime.worker import Worker
-from umhpy._util.errors import describe
-from umhpy._util.text import clean
+from umhpy._util.errors import describe_exception
+from umhpy._util.text import sanitize
 
 #: The version of the plugin API. A plugin's module names the one that it needs as `umhpy_api`.
 API = 1
@@ -28,7 +28,7 @@ class Plugin:
     error: str | None = None
 
 
-class Registry:
+class PluginRegistry:
     def __init__(self) -> None:
         self.drivers: dict[str, type[Driver[Any, Any]]] = {}
         self.outputs: dict[str, type[Output[Any]]] = {}
@@ -52,7 +52,9 @@ class Registry:
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
-                plugin.error = clean(str(error) if isinstance(error, _Unfit) else describe(error))
+                plugin.error = sanitize(
+                    str(error) if isinstance(error, _Unfit) else describe_exception(error)
+                )
                 self.failed.append(plugin)
             else:
                 if not offers:
@@ -70,7 +72,7 @@ class Registry:
         else:
             # Which of them a config means, nobody can say.
             both = f"{owner.distribution} and {plugin.distribution}"
-            clash = clean(f"both {both} provide {name}; uninstall one of them")
+            clash = sanitize(f"both {both} provide {name}; uninstall one of them")
             plugin.error = owner.error = self.withheld[kind, name] = clash
             known.pop(name, None)
 

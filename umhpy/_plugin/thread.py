@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from umhpy._plugin.errors import ConfigError, DeviceError, LinkError, TagError
-from umhpy._util.errors import describe
+from umhpy._util.errors import describe_exception
 
 log = logging.getLogger("umhpy")
 
@@ -84,7 +84,7 @@ class LinkThread:
         try:
             interrupt()
         except Exception as error:
-            log.debug("interrupting a call failed: %s", describe(error))
+            log.debug("interrupting a call failed: %s", describe_exception(error))
         finally:
             # Only now, or `close` could free what `interrupt` is using.
             assert self._closed
@@ -110,7 +110,7 @@ class LinkThread:
                 failure = error
             else:
                 # A library's sys.exit() must not end the gateway.
-                failure = RuntimeError(describe(error))
+                failure = RuntimeError(describe_exception(error))
         with contextlib.suppress(RuntimeError):  # The event loop has ended.
             self._loop.call_soon_threadsafe(self._finish, result, value, failure)
         return not is_last

@@ -7,13 +7,13 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from umhpy._runtime.events import Events, acting
+from umhpy._runtime.events import Events, current_worker
 from umhpy._runtime.timing import Timing
 from umhpy._runtime.verdict import Action, Verdict, name_of
 from umhpy._runtime.worker import Worker
 from umhpy._util.backoff import new_backoff
-from umhpy._util.errors import describe
-from umhpy._util.text import clean
+from umhpy._util.errors import describe_exception
+from umhpy._util.text import sanitize
 
 # A data loop that has lasted this long starts its back-off anew.
 _STEADY = 60.0
@@ -37,7 +37,7 @@ async def attempt(work: Callable[[], Awaitable[object]]) -> BaseException | None
     return None
 
 
-class Job:
+class BackgroundTask:
     """At most one task at a time, with a back-off after it fails."""
 
     def __init__(self, path: str, wake_at: Callable[[float], None]) -> None:
@@ -52,7 +52,7 @@ class Job:
 
     def drop(self) -> None:
         """Cancels the task, and forgets its outcome and all failures before it."""
-        self._forgive()
+        self._reset_backoff()
         self._started = -math.inf
         if self.task and self._dropped_at is None:
             self._dropped_at = self._loop.time()
@@ -64,7 +64,7 @@ class Job:
             if self.task:
                 self.task.cancel()
 
-    def _forgive(self) -> None:
+    def _reset_backoff(self) -> None:
         self.fault, self._retry_at = None, -math.inf
         self._backoff.reset()
 
@@ -78,7 +78,7 @@ class Job:
     def _start(self, work: Callable[[], Awaitable[object]]) -> None:
         self._started = self._loop.time()
         context = contextvars.copy_context()
-        context.run(acting.set, self._path)
+        context.run(current_worker.set, self._path)
         self.task = self._loop.create_task(attempt(work), context=context)
         self.task.add_done_callback(self._done)
 
@@ -97,7 +97,7 @@ class Job:
         self.fault, self._retry_at = fault, self._backoff.fail(self._loop.time())
 
 
-class Actions(Job):
+class Actions(BackgroundTask):
     def __init__(self, path: str, wake_at: Callable[[float], None], events: Events) -> None:
         super().__init__(path, wake_at)
         self._events = events
@@ -115,7 +115,7 @@ class Actions(Job):
         elif not fresh:
             return
         elif action is None:
-            self._forgive()
+            self._reset_backoff()
         elif self._may_start() and not self._too_soon(action, timing.interval / 2):
             self._last, self._reason, self._timed_out = action, verdict.reason, False
             self._start(lambda: action(worker))
@@ -152,13 +152,13 @@ class Actions(Job):
         name = name_of(self._last)
         if not self._timed_out:
             if error is None:
-                self._forgive()
+                self._reset_backoff()
             else:
-                self._fail(Fault(f"{name} failed: {describe(error)}", error))
-        self._events.did(name, clean(self._reason), self.fault and clean(self.fault.reason))
+                self._fail(Fault(f"{name} failed: {describe_exception(error)}", error))
+        self._events.did(name, sanitize(self._reason), self.fault and sanitize(self.fault.reason))
 
 
-class DataLoop(Job):
+class DataLoop(BackgroundTask):
     # How long the restarted loop must last before the fault is taken back.
     _proof = 1.0
 
@@ -177,5 +177,5 @@ class DataLoop(Job):
             self._backoff.reset()
         # Else a loop that fails a little after each start would be green in between.
         self._proof = 1.0 if lasted > _STEADY else min(1.0 + lasted, 10.0)
-        what = "ended" if error is None else f"failed: {describe(error)}"
+        what = "ended" if error is None else f"failed: {describe_exception(error)}"
         self._fail(Fault(f"its data loop {what}", error))

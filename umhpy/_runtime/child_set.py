@@ -22,7 +22,7 @@ def _is_entry(entry: tuple[object, object]) -> bool:
     return isinstance(name, str) and name != "" and name.isprintable() and isinstance(child, Child)
 
 
-class Family:
+class ChildSet:
     def __init__(self, parent: "Node") -> None:
         self.nodes: dict[str, Node] = {}
         self._parent = parent

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from umhpy._util.text import clean
+from umhpy._util.text import sanitize
 
 _MAX_ROWS = 50
 
 
-class Row(NamedTuple):
+class Comparison(NamedTuple):
     what: str
     #: None where that side has nothing to say.
     desired: object
@@ -19,22 +19,25 @@ class Row(NamedTuple):
         desired, observed = _words(self.desired), _words(self.observed)
         differs = None not in (desired, observed) and self.desired != self.observed
         return {
-            "what": clean(self.what),
+            "what": sanitize(self.what),
             "desired": desired,
             "observed": observed,
             "differs": differs,
         }
 
 
-def either(what: str, desired: str, holds: object, otherwise: str) -> Row:
-    return Row(what, desired, desired if holds else otherwise)
+def expect(what: str, desired: str, holds: object, otherwise: str) -> Comparison:
+    return Comparison(what, desired, desired if holds else otherwise)
 
 
-def by_name(config: object, seen: object) -> list[Row]:
+def by_name(config: object, seen: object) -> list[Comparison]:
     """For any worker: the fields of its config and its observation, paired by name."""
     desired, observed = dict(_fields(config, "config")), dict(_fields(seen, "observation"))
     names = [*(n for n in desired if n in observed), *desired, *observed]
-    rows = [Row(n.replace("_", " "), desired.get(n), observed.get(n)) for n in dict.fromkeys(names)]
+    rows = [
+        Comparison(n.replace("_", " "), desired.get(n), observed.get(n))
+        for n in dict.fromkeys(names)
+    ]
     return rows[:_MAX_ROWS]
 
 
@@ -54,4 +57,4 @@ def _fields(thing: Any, otherwise: str) -> Iterator[tuple[str, object]]:
 def _words(value: object) -> str | None:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return None if value is None else clean(str(value))
+    return None if value is None else sanitize(str(value))

@@ -4,10 +4,10 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from umhpy._runtime.comparison import Row, by_name
+from umhpy._runtime.comparison import Comparison, by_name
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.node import Node
-from umhpy._util.errors import describe
+from umhpy._util.errors import describe_exception
 
 
 def meter_of(node: Node) -> Meter | None:
@@ -22,9 +22,11 @@ async def of(node: Node) -> dict[str, Any]:
     try:
         compare = getattr(node.worker, "_compare", None) or partial(by_name, node.config)
         last = node.engine.tree.get("observed", node.path)
-        rows = compare(node.seen) if node.has_observed else [Row("last observed", None, last)]
+        rows = (
+            compare(node.seen) if node.has_observed else [Comparison("last observed", None, last)]
+        )
         comparison = [row.shown() for row in rows]
     except Exception as error:
-        comparison = [Row("cannot be shown", None, describe(error)).shown()]
+        comparison = [Comparison("cannot be shown", None, describe_exception(error)).shown()]
     events = [asdict(event) for event in reversed(node.reporter.events)]
     return {"comparison": comparison, "events": events}

@@ -8,13 +8,13 @@ from umhpy._runtime.verdict import Verdict
 from umhpy._util.clock import wall_ms
 
 #: The path of the worker whose action or data loop is running, so that log lines can be filed.
-acting: ContextVar[str | None] = ContextVar("acting", default=None)
+current_worker: ContextVar[str | None] = ContextVar("acting", default=None)
 
 _KEPT = 30
 
 
 @dataclass(slots=True)
-class Change:
+class StateEvent:
     state: str
     health: str
     reason: str
@@ -23,7 +23,7 @@ class Change:
 
 
 @dataclass(slots=True)
-class Deed:
+class ActionEvent:
     action: str
     reason: str
     error: str | None
@@ -33,21 +33,21 @@ class Deed:
     kind: Literal["action"] = "action"
 
 
-class Events(list[Change | Deed]):
+class Events(list[StateEvent | ActionEvent]):
     """Oldest first. It is a list, as an empty deque takes ten times the memory."""
 
     __slots__ = ()
 
     def became(self, verdict: Verdict) -> None:
-        self._add(Change(verdict.state, verdict.health, verdict.reason))
+        self._add(StateEvent(verdict.state, verdict.health, verdict.reason))
 
     def did(self, action: str, reason: str, error: str | None) -> None:
         last = self[-1] if self else None
-        if isinstance(last, Deed) and (last.action, last.error) == (action, error):
+        if isinstance(last, ActionEvent) and (last.action, last.error) == (action, error):
             last.reason, last.count, last.time_ms = reason, last.count + 1, wall_ms()
         else:
-            self._add(Deed(action, reason, error))
+            self._add(ActionEvent(action, reason, error))
 
-    def _add(self, event: Change | Deed) -> None:
+    def _add(self, event: StateEvent | ActionEvent) -> None:
         self.append(event)
         del self[:-_KEPT]

@@ -8,7 +8,7 @@ from types import coroutine
 from typing import TYPE_CHECKING, Any
 
 from umhpy._runtime.actions import Actions, DataLoop, Fault
-from umhpy._runtime.child_set import Family
+from umhpy._runtime.child_set import ChildSet
 from umhpy._runtime.report import Report
 from umhpy._runtime.reporter import Reporter
 from umhpy._runtime.shutdown import Shutdown
@@ -16,8 +16,8 @@ from umhpy._runtime.timing import Timing, timing_of
 from umhpy._runtime.verdict import Degraded, Starting, Stopping, Verdict, checked
 from umhpy._runtime.worker import Child, Children, Snapshot, Worker
 from umhpy._util.clock import wall_ms
-from umhpy._util.errors import describe
-from umhpy._util.text import clean
+from umhpy._util.errors import describe_exception
+from umhpy._util.text import sanitize
 
 if TYPE_CHECKING:
     from umhpy._runtime.engine import Engine
@@ -76,9 +76,9 @@ class Node:
         "_is_fresh",
         "_observer",
         "_starting_since",
+        "child_set",
         "config",
         "engine",
-        "family",
         "key",
         "kind",
         "leaving",
@@ -102,7 +102,7 @@ class Node:
         #: The last observation under the present config.
         self.seen: Any = _UNSEEN
         self.timing = _FIRST_TIMING
-        self.family = Family(self) if kind.children is not Worker.children else None
+        self.child_set = ChildSet(self) if kind.children is not Worker.children else None
         self.leaving = False
         #: Set by `umhpy.testing`, to see what the parent makes of it.
         self.planted: Fault | None = None
@@ -180,10 +180,12 @@ class Node:
                 s.seen = node.seen = seen
                 s.config = node.config
                 s.children = _NO_CHILDREN
-                if family := node.family:
+                if child_set := node.child_set:
                     doing = "children"
-                    family.reconcile(worker.children(Snapshot(s.config, seen, family.summary())))
-                    s.children = family.summary()
+                    child_set.reconcile(
+                        worker.children(Snapshot(s.config, seen, child_set.summary()))
+                    )
+                    s.children = child_set.summary()
                 doing = "decide"
                 verdict = worker.decide(s)
                 if (
@@ -199,7 +201,7 @@ class Node:
                 if isinstance(error, KeyboardInterrupt) or (is_closed and node._observer):
                     raise
                 if not node._abandoned:
-                    node.fail(Fault(f"{doing} failed: {describe(error)}", error))
+                    node.fail(Fault(f"{doing} failed: {describe_exception(error)}", error))
             if node._observer:
                 return
 
@@ -274,8 +276,8 @@ class Node:
 
     def _announce(self) -> None:
         self.engine.changed.fire()
-        if self.parent and self.parent.family:
-            self.parent.family.touch()
+        if self.parent and self.parent.child_set:
+            self.parent.child_set.touch()
 
     def _limit_observation(self) -> None:
         ticker = self.engine.ticker
@@ -301,8 +303,10 @@ class Node:
         return worker
 
     def _conclude(self, worker: Worker[Any, Any], verdict: Verdict) -> None:
-        if self._judge(worker, verdict, self.family.summary() if self.family else _NO_CHILDREN):
-            self.engine.tree.set("observed", self.path, clean(_brief.repr(self.seen)))
+        if self._judge(
+            worker, verdict, self.child_set.summary() if self.child_set else _NO_CHILDREN
+        ):
+            self.engine.tree.set("observed", self.path, sanitize(_brief.repr(self.seen)))
 
     def _judge(self, worker: Worker[Any, Any], verdict: Verdict, children: Children) -> bool:
         """Acts on the worker's verdict, and reports it unless the supervisor knows worse."""
@@ -315,7 +319,7 @@ class Node:
         if fault := self.planted or next((job.fault for job in jobs if job.fault), None):
             return self.fail(fault)
         if late:
-            restless = self.family is not None and self.family.restless
+            restless = self.child_set is not None and self.child_set.restless
             why = "children() gives other configs in every cycle" if restless else verdict.reason
             fault = Fault(f"still starting after {self.timing.start_timeout:g} s: {why}")
             return self.fail(fault, inherited=bool(children.starting) and not restless)

@@ -7,16 +7,16 @@ from contextlib import contextmanager
 from umhpy._runtime.ticker import Ticker
 
 
-class Metronome:
+class PollClock:
     def __init__(self) -> None:
         self._ticker = Ticker(self._on_work)
-        self._paces: dict[int, Pace] = {}
+        self._paces: dict[int, Interval] = {}
 
     @contextmanager
-    def pace(self, interval: float) -> Iterator["Pace"]:
+    def pace(self, interval: float) -> Iterator["Interval"]:
         """A pace whose first beat is now."""
         key = self._ticker.scheduler.add(interval, asyncio.get_running_loop().time())
-        self._paces[key] = pace = Pace(self._ticker, key)
+        self._paces[key] = pace = Interval(self._ticker, key)
         try:
             yield pace
         finally:
@@ -28,7 +28,7 @@ class Metronome:
             self._paces[key].release()
 
 
-class Pace:
+class Interval:
     def __init__(self, ticker: Ticker, key: int) -> None:
         self._ticker = ticker
         self._key = key

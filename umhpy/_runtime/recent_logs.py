@@ -4,22 +4,22 @@ import logging
 from collections import deque
 from typing import Any
 
-from umhpy._runtime.events import acting
-from umhpy._util.text import clean
+from umhpy._runtime.events import current_worker
+from umhpy._util.text import sanitize
 
 _KEPT = 1000
 _SHOWN = 100
 
 
-class Logbook(logging.Handler):
+class RecentLogs(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._lines: deque[tuple[str, int, str, str]] = deque(maxlen=_KEPT)
 
     def emit(self, record: logging.LogRecord) -> None:
-        path = getattr(record, "worker", None) or acting.get() or ""
+        path = getattr(record, "worker", None) or current_worker.get() or ""
         try:
-            message = clean(record.getMessage())
+            message = sanitize(record.getMessage())
         except Exception:
             self.handleError(record)
         else:

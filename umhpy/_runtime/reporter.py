@@ -8,7 +8,7 @@ from umhpy._core import StateTree
 from umhpy._runtime.events import Events
 from umhpy._runtime.verdict import Affected, Starting, Stopping, Verdict
 from umhpy._util.clock import wall_ms
-from umhpy._util.text import clean
+from umhpy._util.text import sanitize
 
 log = logging.getLogger("umhpy")
 
@@ -16,7 +16,7 @@ log = logging.getLogger("umhpy")
 def _fit_to_show(verdict: Verdict) -> Verdict:
     # Not through the constructor, which a subclass may have given other arguments.
     shown = object.__new__(type(verdict))
-    Verdict.__init__(shown, clean(verdict.reason))
+    Verdict.__init__(shown, sanitize(verdict.reason))
     return shown
 
 

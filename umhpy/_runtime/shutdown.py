@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from umhpy._runtime.actions import Fault, attempt
 from umhpy._runtime.verdict import Stopped, Stopping, checked
 from umhpy._runtime.worker import Snapshot, Worker
-from umhpy._util.errors import describe
-from umhpy._util.text import clean
+from umhpy._util.errors import describe_exception
+from umhpy._util.text import sanitize
 
 if TYPE_CHECKING:
     from umhpy._runtime.node import Node
@@ -62,8 +62,8 @@ class Shutdown:
 
     async def _take_steps(self, deadline: float) -> None:
         node, worker = self._node, self._node.worker
-        if node.family:
-            await node.family.stop(deadline)
+        if node.child_set:
+            await node.child_set.stop(deadline)
         if (tasks := node.abandon_work()) and not await end_by(tasks, share_of(deadline)):
             log.warning("%s: its work did not end in time when cancelled", node.path)
         if worker is None:
@@ -96,7 +96,7 @@ class Shutdown:
             if stopped or task.cancelling():
                 return
             if error is not None:
-                node.fail(Fault(f"stopping failed: {describe(error)}", error))
+                node.fail(Fault(f"stopping failed: {describe_exception(error)}", error))
             await asyncio.sleep(min(node.timing.interval, _RETRY))
 
     async def _bounded(
@@ -106,4 +106,4 @@ class Shutdown:
         if not await end_by([task], deadline) or task.cancelled():
             log.warning("%s: %s did not finish in time", path, what)
         elif (error := task.result()) is not None:
-            log.warning("%s: %s failed: %s", path, what, clean(describe(error)))
+            log.warning("%s: %s failed: %s", path, what, sanitize(describe_exception(error)))

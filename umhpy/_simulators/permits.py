@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from umhpy._writes.request import Origin
-from umhpy._writes.service import Desk
+from umhpy._writes.service import WriteService
 
 #: While a file of this name is in the demo's folder, no permit is sent.
 WITHHELD = "permit.withheld"
@@ -15,12 +15,12 @@ _PERIOD = 0.5
 
 
 @contextlib.asynccontextmanager
-async def simulated_permits(desk: Desk, folder: Path) -> AsyncIterator[None]:
+async def simulated_permits(writes: WriteService, folder: Path) -> AsyncIterator[None]:
     async def renew() -> None:
         while True:
             # The config may have been edited.
-            if "press" in desk.lanes and not (folder / WITHHELD).exists():
-                desk.submit("press", "permit", b'{"value": "granted"}', Origin(source="demo"))
+            if "press" in writes.queues and not (folder / WITHHELD).exists():
+                writes.submit("press", "permit", b'{"value": "granted"}', Origin(source="demo"))
             await asyncio.sleep(_PERIOD)
 
     async with asyncio.TaskGroup() as tasks:

@@ -7,7 +7,7 @@ import sqlite3
 import time
 from pathlib import Path
 
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 
 FORMAT = 1
 PAGE = 4096
@@ -61,7 +61,7 @@ def lock(data_dir: Path) -> int:
         data_dir.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(data_dir / "lock", os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
-        raise CannotOpen(f"cannot use {data_dir} as data_dir: {in_words(error)}") from None
+        raise CannotOpen(f"cannot use {data_dir} as data_dir: {format_error(error)}") from None
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:

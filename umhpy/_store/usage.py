@@ -27,7 +27,7 @@ class Backlog:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Usage:
     size_bytes: int
     max_bytes: int
     disk_free_bytes: int
@@ -40,7 +40,7 @@ class Outlook:
     outputs: list[Backlog]
 
 
-def outlook(store: Store, cursors: Cursors, settings: StoreSettings) -> Outlook:
+def usage(store: Store, cursors: Cursors, settings: StoreSettings) -> Usage:
     size = free = 0
     with contextlib.suppress(OSError):
         free = shutil.disk_usage(store.path.parent).free
@@ -53,7 +53,7 @@ def outlook(store: Store, cursors: Cursors, settings: StoreSettings) -> Outlook:
     room = min(StoreConfig(store, cursors, settings).budget, size + free)
     room -= waiting * written // max(values, 1)
     first = store.row_after(0)
-    return Outlook(
+    return Usage(
         size_bytes=size,
         max_bytes=settings.max_size,
         disk_free_bytes=free,

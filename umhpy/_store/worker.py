@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from umhpy._config.models import StoreSettings
-from umhpy._runtime.comparison import Row, either
+from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.verdict import Degraded, Running, Verdict
 from umhpy._runtime.worker import Snapshot, Worker
@@ -96,15 +96,15 @@ class StoreWorker(Worker[StoreConfig, StoreSeen]):
             return Degraded(f"it is full or damaged, and {dropped}", do)
         return Running("storing values" + (f"; it {dropped} in the past" if seen.lost else ""), do)
 
-    def _compare(self, seen: StoreSeen) -> list[Row]:
+    def _compare(self, seen: StoreSeen) -> list[Comparison]:
         settings, fault = self.config.settings, seen.gone or seen.error
         on_disk = not (fault or seen.disk_is_slow)
         return [
-            either("values", "reach the disk", on_disk, fault or "wait for the disk"),
-            either("file", "whole", not (seen.damaged or seen.aside), "was damaged"),
-            Row("values dropped", 0, seen.lost),
-            Row("max_size", f"{settings.max_size / 1e6:,g} MB", None),
-            Row("keep", f"{settings.keep / 3600:g} h", None),
+            expect("values", "reach the disk", on_disk, fault or "wait for the disk"),
+            expect("file", "whole", not (seen.damaged or seen.aside), "was damaged"),
+            Comparison("values dropped", 0, seen.lost),
+            Comparison("max_size", f"{settings.max_size / 1e6:,g} MB", None),
+            Comparison("keep", f"{settings.keep / 3600:g} h", None),
         ]
 
     async def start_afresh(self) -> None:

@@ -10,12 +10,12 @@ from umhpy._config.tags import MAX_TAGS
 from umhpy._plugin.errors import TagError
 from umhpy._plugin.names import mapped
 from umhpy._plugin.tag import Tag
-from umhpy._util.text import clean, count
+from umhpy._util.text import count, sanitize
 
 Found = Mapping[str, Mapping[tuple[str, ...], Tag] | TagError]
 
 
-class Discovery(NamedTuple):
+class DiscoveredTags(NamedTuple):
     spec: BridgeSpec
     #: Configured tags that the device could not resolve, and why.
     failed: dict[str, str]
@@ -23,7 +23,7 @@ class Discovery(NamedTuple):
     withheld: str | None
 
 
-def discovered(spec: BridgeSpec, found: Found, taken: Container[str] = ()) -> Discovery:
+def discovered(spec: BridgeSpec, found: Found, taken: Container[str] = ()) -> DiscoveredTags:
     """`taken` holds the names of other bridges' tags at the same location."""
     tags: dict[str, Tag] = {}
     failed: dict[str, str] = {}
@@ -32,7 +32,10 @@ def discovered(spec: BridgeSpec, found: Found, taken: Container[str] = ()) -> Di
     for name, configured in spec.tags.items():
         below = found.get(name, {(): configured})
         if isinstance(below, TagError) or not below:
-            tags[name], failed[name] = configured, clean(str(below or "there is no tag below it"))
+            tags[name], failed[name] = (
+                configured,
+                sanitize(str(below or "there is no tag below it")),
+            )
             continue
         for path, tag in below.items():
             shown = ".".join([spec.originals.get(name, name), *path])
@@ -54,4 +57,4 @@ def discovered(spec: BridgeSpec, found: Found, taken: Container[str] = ()) -> Di
             tags[name] = tag
             originals |= {name: shown} if shown != name else {}
     why = f"{count(len(withheld), 'tag')} withheld: {withheld[0]}" if withheld else None
-    return Discovery(replace(spec, tags=tags, originals=originals), failed, why)
+    return DiscoveredTags(replace(spec, tags=tags, originals=originals), failed, why)

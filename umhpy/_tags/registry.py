@@ -6,23 +6,23 @@ from umhpy import _core
 from umhpy._config.specs import BridgeSpec
 from umhpy._store.layout import Column, Layout
 from umhpy._store.store import Store
-from umhpy._tags.table import LiveTags, compile_table
+from umhpy._tags.table import TagTable, compile_table
 from umhpy._util.clock import wall_ms
 
 
-class StoredTags(LiveTags):
-    def __init__(self, source: BridgeSpec, catalog: "Catalog") -> None:
-        self._catalog = catalog
-        self._store: Store | None = catalog.store
-        super().__init__(source)
+class StoredTagTable(TagTable):
+    def __init__(self, configured: BridgeSpec, registry: "TagRegistry") -> None:
+        self._registry = registry
+        self._store: Store | None = registry.store
+        super().__init__(configured)
 
     def _compile(self, spec: BridgeSpec) -> _core.Table:
-        return compile_table(spec, self._catalog.lay_out(spec.name, spec) if self._store else 0)
+        return compile_table(spec, self._registry.lay_out(spec.name, spec) if self._store else 0)
 
-    def _put(self, piece: bytes, values: int) -> None:
+    def _put(self, chunk: bytes, count: int) -> None:
         if self._store:
-            self.meter.total += values
-            self._store.stage(self.spec.name, piece, values)
+            self.meter.total += count
+            self._store.stage(self.spec.name, chunk, count)
 
     def finish(self) -> None:
         if self._store:
@@ -34,13 +34,13 @@ class StoredTags(LiveTags):
         self._store, self.is_retired = None, True
 
     async def neighbours(self) -> set[str]:
-        others = self._catalog.at(self.spec.base, but=self.spec.name)
+        others = self._registry.at(self.spec.base, but=self.spec.name)
         return {name for spec in others for name in spec.tags}
 
 
-class Catalog:
+class TagRegistry:
     def __init__(self, store: Store) -> None:
-        self.bridges: dict[str, StoredTags] = {}
+        self.bridges: dict[str, StoredTagTable] = {}
         self.store = store
         self._located: dict[str, list[BridgeSpec]] = {}
 
@@ -48,29 +48,29 @@ class Catalog:
         before, self.bridges, self._located = self.bridges, {}, {}
         for spec in specs.values():
             self._located.setdefault(spec.base, []).append(spec)
-        for name, live in before.items():
-            if live.source is specs.get(name):
-                self.bridges[name] = live
+        for name, table in before.items():
+            if table.configured is specs.get(name):
+                self.bridges[name] = table
             else:
-                live.retire()
+                table.retire()
         # The store knows the bridges of the last run too, which may have been edited since.
         for name in self.store.layouts.keys() - specs.keys():
             self.lay_out(name, None)
         for name, spec in specs.items():
             if name not in self.bridges:
-                self.bridges[name] = live = StoredTags(spec, self)
-                live.meter = before[name].meter if name in before else live.meter
+                self.bridges[name] = table = StoredTagTable(spec, self)
+                table.meter = before[name].meter if name in before else table.meter
                 if not spec.active:
-                    live.fail("the bridge is stopped")
+                    table.fail("the bridge is stopped")
                 elif (earlier := before.get(name)) and earlier.spec.active:
-                    live.adopt(earlier.spec, earlier.table)
+                    table.adopt(earlier.spec, earlier.values)
         self.bridges = {name: self.bridges[name] for name in specs}
 
     def announce(self, *, values: bool) -> None:
-        for live in self.bridges.values():
-            live.table.announce(wall_ms(), values)
-            live.stage()
-            live.finish()
+        for table in self.bridges.values():
+            table.values.announce(wall_ms(), values)
+            table.stage()
+            table.finish()
 
     def at(self, base: str, *, but: str) -> list[BridgeSpec]:
         specs = (spec for spec in self._located.get(base, []) if spec.name != but)
@@ -85,13 +85,13 @@ class Catalog:
                 return layout_id
             # The broker would else keep a removed tag's "good" for ever.
             old = Layout.loads(old_text)
-            heirs = self.at(old.base, but=bridge) + (
+            owners = self.at(old.base, but=bridge) + (
                 [spec] if spec and spec.base == old.base else []
             )
             removed = [
                 index
                 for index, column in enumerate(old.columns)
-                if not any(column.name in heir.tags for heir in heirs)
+                if not any(column.name in owner.tags for owner in owners)
             ]
             if removed:
                 self.store.stage(bridge, _core.gone(layout_id, removed, wall_ms()), 0)

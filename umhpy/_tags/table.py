@@ -28,22 +28,22 @@ def rule_of(tag: Tag) -> _core.Rule:
     return _core.Rule(scaling(tag), clamp, tag.deadband, tag.enum)
 
 
-def unchecked_ms(table: _core.Table, index: int) -> int | None:
+def unchecked_ms(values: _core.Table, index: int) -> int | None:
     """For how long the device has neither given nor confirmed the tag's value."""
-    at = table.checked_at(index)
+    at = values.checked_at(index)
     return None if at is None else round((asyncio.get_running_loop().time() - at) * 1000)
 
 
-class LiveTags(ABC):
+class TagTable(ABC):
     """One bridge's tags under one config."""
 
-    def __init__(self, source: BridgeSpec) -> None:
+    def __init__(self, configured: BridgeSpec) -> None:
         #: As configured.
-        self.source = source
+        self.configured = configured
         #: With the tags that the device has listed.
-        self.spec = source
-        self.names = list(source.tags)
-        self.table = self._compile(source)
+        self.spec = configured
+        self.names = list(configured.tags)
+        self.values = self._compile(configured)
         #: It counts the values that are stored, and times the polls.
         self.meter = Meter("values")
         #: Its config is gone. Its workers may take a while to follow, and must read no more.
@@ -57,36 +57,36 @@ class LiveTags(ABC):
     def value(self, name: str) -> Value | None:
         """The tag's value, if there is such a tag and it is good."""
         value, _, quality = (
-            self.table.get(self.index_of[name]) if name in self.index_of else (None, 0, "")
+            self.values.get(self.index_of[name]) if name in self.index_of else (None, 0, "")
         )
         return value if quality == "good" else None
 
     def stage(self) -> None:
         """Makes what has been read safe, as part of the poll that is under way."""
         self._failed_for = None
-        if piece := self.table.take():
-            self._put(*piece)
+        if chunk := self.values.take():
+            self._put(*chunk)
 
     def confirm(self, indexes: Sequence[int], time_ms: int, now: float) -> None:
         """The device says that these tags are as they were."""
-        self.table.confirm(indexes, time_ms, now)
+        self.values.confirm(indexes, time_ms, now)
 
     def fail(self, why: str) -> None:
         """Makes every tag bad."""
         if why != self._failed_for:
-            self.table.fail(None, why, wall_ms())
+            self.values.fail(None, why, wall_ms())
             self.stage()
             self.finish()
             self._failed_for = why
 
-    def become(self, spec: BridgeSpec) -> None:
-        earlier = (self.spec, self.table)
-        self.spec, self.names, self.table = spec, list(spec.tags), self._compile(spec)
+    def set_tags(self, spec: BridgeSpec) -> None:
+        earlier = (self.spec, self.values)
+        self.spec, self.names, self.values = spec, list(spec.tags), self._compile(spec)
         vars(self).pop("index_of", None)
         self._failed_for = None
         self.adopt(*earlier)
 
-    def adopt(self, old: BridgeSpec, table: _core.Table) -> None:
+    def adopt(self, old: BridgeSpec, values: _core.Table) -> None:
         """Takes over the tags that have not changed, so they are not announced again."""
         new = self.spec
         if (old.connection, old.base, old.contract) == (new.connection, new.base, new.contract):
@@ -95,7 +95,7 @@ class LiveTags(ABC):
                 for index, (name, tag) in enumerate(old.tags.items())
                 if new.tags.get(name) == tag
             ]
-            self.table.adopt(table, pairs)
+            self.values.adopt(values, pairs)
 
     @abstractmethod
     def finish(self) -> None:
@@ -109,4 +109,4 @@ class LiveTags(ABC):
     def _compile(self, spec: BridgeSpec) -> _core.Table: ...
 
     @abstractmethod
-    def _put(self, piece: bytes, values: int) -> None: ...
+    def _put(self, chunk: bytes, count: int) -> None: ...

@@ -5,7 +5,7 @@ import socket
 import ssl
 
 
-def in_words(error: Exception) -> str:
+def format_error(error: Exception) -> str:
     """An expected error as a reason, without Python's class names and error numbers."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted: {error.verify_message}"
@@ -20,9 +20,9 @@ def in_words(error: Exception) -> str:
     return str(error) or "the connection was closed"
 
 
-def describe(error: BaseException) -> str:
+def describe_exception(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
-        return describe(error.exceptions[0])
+        return describe_exception(error.exceptions[0])
     try:
         detail = str(error)
     except Exception:

@@ -9,7 +9,7 @@ import math
 _PATIENCE = 1.0
 
 
-class Turns:
+class PriorityLock:
     """One caller at a time: the urgent ones first, and else in order of asking.
 
     It holds one entry for each waiting task.
@@ -52,7 +52,7 @@ class Turns:
 class _Turn:
     __slots__ = ("_delay", "_turns")
 
-    def __init__(self, turns: Turns, delay: float) -> None:
+    def __init__(self, turns: PriorityLock, delay: float) -> None:
         self._turns = turns
         self._delay = delay
 

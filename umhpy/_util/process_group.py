@@ -16,7 +16,7 @@ _GUARD = ("/bin/sh", "-c", _SCRIPT)
 _LOOK_EVERY = 0.02
 
 
-class Tethered:
+class ProcessGroup:
     """A program in a process group of its own. `options` are Popen's. Raises OSError."""
 
     def __init__(self, command: Sequence[str], **options: Any) -> None:

@@ -25,7 +25,7 @@ def is_secret_key(key: str) -> bool:
     return bool(_SECRET_KEY.search(key))
 
 
-def hide(secrets: Iterable[str]) -> None:
+def register_secrets(secrets: Iterable[str]) -> None:
     global _longest_first
     _secrets.append({secret for secret in secrets if len(secret) >= SHORTEST_SECRET})
     _longest_first = sorted(set().union(*_secrets), key=len, reverse=True)
@@ -41,7 +41,7 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def clean(text: str) -> str:
+def sanitize(text: str) -> str:
     text = printable(mask(text))
     return text if len(text) <= MAX_REASON else text[: MAX_REASON - 1] + "…"
 

@@ -6,13 +6,13 @@ from operator import methodcaller
 from typing import Protocol
 
 from umhpy._devices.link import AnyDriver, AnyTags, Device, Withdrawn
-from umhpy._devices.poll_plan import planned
+from umhpy._devices.poll_plan import plan_requests
 from umhpy._plugin.driver import Reading, Results, Value
 from umhpy._plugin.errors import TagError
-from umhpy._tags.table import LiveTags
+from umhpy._tags.table import TagTable
 from umhpy._util.signal import Signal
 
-Raw = dict[str, Value | TagError]
+RawValues = dict[str, Value | TagError]
 
 
 class DeviceState(Protocol):
@@ -31,8 +31,8 @@ class DeviceState(Protocol):
     def timeout(self) -> float: ...
 
 
-class Access(Protocol):
-    async def read(self, names: list[str], *, urgent: bool = False) -> Raw:
+class DeviceAccess(Protocol):
+    async def read(self, names: list[str], *, urgent: bool = False) -> RawValues:
         """Raw values. Raises Unavailable."""
 
     async def write(
@@ -44,23 +44,27 @@ class Access(Protocol):
         """
 
 
-class NearAccess:
-    def __init__(self, device: Device, live: LiveTags) -> None:
+class LocalAccess:
+    def __init__(self, device: Device, table: TagTable) -> None:
         self._device = device
-        self._live = live
+        self._table = table
 
-    async def read(self, names: list[str], *, urgent: bool = False) -> Raw:
-        spec = self._live.spec
-        found: Raw = {n: TagError("it is no single value") for n in names if n not in spec.tags}
+    async def read(self, names: list[str], *, urgent: bool = False) -> RawValues:
+        spec = self._table.spec
+        found: RawValues = {
+            n: TagError("it is no single value") for n in names if n not in spec.tags
+        }
         names = [name for name in names if name in spec.tags]
-        calls = planned(spec, names) if names else []
+        calls = plan_requests(spec, names) if names else []
         while calls:
             tags = calls.pop(0)
             try:
-                results = await self._device.ask(tags, methodcaller("read", tags), urgent=urgent)
+                results = await self._device.request(
+                    tags, methodcaller("read", tags), urgent=urgent
+                )
             except TagError as error:
                 if len(tags) > 1:
-                    calls += [call for name in tags for call in planned(spec, [name])]
+                    calls += [call for name in tags for call in plan_requests(spec, [name])]
                 else:
                     found |= dict.fromkeys(tags, error)
             else:
@@ -70,9 +74,9 @@ class NearAccess:
     async def write(
         self, name: str, raw: Value, deadline: float, may_send: Callable[[], Awaitable[bool]]
     ) -> None:
-        if name not in self._live.spec.tags:
+        if name not in self._table.spec.tags:
             raise Withdrawn
-        (tags,) = planned(self._live.spec, [name])
+        (tags,) = plan_requests(self._table.spec, [name])
         tags.expires_at = deadline
 
         async def work(driver: AnyDriver) -> None:
@@ -81,7 +85,7 @@ class NearAccess:
                 raise Withdrawn
             await driver.write(tags, name, raw)
 
-        await self._device.ask(tags, work, urgent=True, patience=2)
+        await self._device.request(tags, work, urgent=True, patience=2)
 
 
 def _raw(tags: AnyTags, name: str, results: Results) -> Value | TagError:

@@ -6,41 +6,41 @@ from copy import copy
 
 from umhpy._devices.link import Unavailable, Withdrawn
 from umhpy._plugin.driver import Value
-from umhpy._writes.device_writer import Wire, is_same
+from umhpy._writes.device_writer import DeviceWriter, is_same
 from umhpy._writes.holds import Hold
-from umhpy._writes.queue import HOLD_WAIT, STILL_HELD, Job, Lane
-from umhpy._writes.request import SUCCESS, Outcome, Refused
-from umhpy._writes.service import Desk
-from umhpy._writes.writable_tag import Target
+from umhpy._writes.queue import HOLD_WAIT, STILL_HELD, QueuedWrite, WriteQueue
+from umhpy._writes.request import SUCCESS, Outcome, WriteRejected
+from umhpy._writes.service import WriteService
+from umhpy._writes.writable_tag import WritableTag
 
 _CUT_SHORT = "the write flow was stopped or reconfigured"
 
 
-class Sender:
-    def __init__(self, desk: Desk, lane: Lane, wire: Wire) -> None:
-        self._desk = desk
-        self._lane = lane
+class WriteExecutor:
+    def __init__(self, service: WriteService, queue: WriteQueue, wire: DeviceWriter) -> None:
+        self._service = service
+        self._queue = queue
         self._wire = wire
         self._clock = asyncio.get_running_loop().time
 
     async def run(self) -> None:
         news = asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
-            with self._lane.changed.calling(news.set):
+            with self._queue.changed.calling(news.set):
                 while True:
                     news.clear()
-                    taken = set(self._lane.restoring)
+                    taken = set(self._queue.restoring)
                     # Under a new config, the jobs are those of the flow that comes next.
-                    for job in self._lane.jobs if self._lane.live is self._wire.live else ():
+                    for job in self._queue.jobs if self._queue.table is self._wire.table else ():
                         if not job.started and (job.passive or taken.isdisjoint(job.tags)):
                             tasks.create_task(self._carry_out(job))
                         taken |= set() if job.passive else job.tags
                     await news.wait()
 
-    async def _carry_out(self, job: Job) -> None:
+    async def _carry_out(self, job: QueuedWrite) -> None:
         # It may have expired, or been taken, since its task was made.
-        is_blocked = not job.passive and self._lane.restoring & job.tags
-        if job.started or job not in self._lane.jobs or is_blocked:
+        is_blocked = not job.passive and self._queue.restoring & job.tags
+        if job.started or job not in self._queue.jobs or is_blocked:
             return
         job.started, outcome = True, None
         try:
@@ -54,27 +54,29 @@ class Sender:
             outcome = Outcome("unknown" if job.committed else "rejected", _CUT_SHORT)
             raise
         finally:
-            self._lane.finish(job, outcome)
+            self._queue.finish(job, outcome)
 
-    async def _step(self, job: Job, index: int, saved: bool) -> Outcome:
+    async def _step(self, job: QueuedWrite, index: int, saved: bool) -> Outcome:
         name, value = job.record.request.steps[index]
         try:
             # The config may have changed while it waited.
-            target = Target(self._wire.live.spec, name)
+            target = WritableTag(self._wire.table.spec, name)
             if target.rule.mode != ("once" if job.was_command[index] else "hold"):
-                raise Refused("the tag's mode has changed")
+                raise WriteRejected("the tag's mode has changed")
             if value is None or not job.was_command[index]:
                 return await self._hold(job, index, target, saved)
             if not saved:
                 raise self._no_journal()
             return await self._command(job, target, value, job.deadlines[index])
-        except Refused as refused:
+        except WriteRejected as refused:
             return refused.outcome
 
-    def _no_journal(self) -> Refused:
-        return Refused(f"the journal cannot be written: {self._desk.journal.error}")
+    def _no_journal(self) -> WriteRejected:
+        return WriteRejected(f"the journal cannot be written: {self._service.journal.error}")
 
-    async def _command(self, job: Job, target: Target, value: Value, deadline: float) -> Outcome:
+    async def _command(
+        self, job: QueuedWrite, target: WritableTag, value: Value, deadline: float
+    ) -> Outcome:
         def sending() -> None:
             job.committed = True
 
@@ -86,9 +88,11 @@ class Sender:
             return Outcome("expired", f"it was not sent before its expiry: {why}")
         return failure or await self._wire.verify(target, value, lambda: True)
 
-    async def _hold(self, job: Job, index: int, target: Target, saved: bool) -> Outcome:
+    async def _hold(
+        self, job: QueuedWrite, index: int, target: WritableTag, saved: bool
+    ) -> Outcome:
         request = job.record.request
-        hold, value = self._desk.holds[request.bridge, target.name], request.steps[index].value
+        hold, value = self._service.holds[request.bridge, target.name], request.steps[index].value
         replaced, deadline = job.replaced, job.deadlines[index]
         if not replaced:
             # In a batch, a hold takes effect only when its turn has come.
@@ -96,19 +100,21 @@ class Sender:
             if value is not None:
                 target.raw(value)
             replaced, deadline = copy(hold), self._clock() + HOLD_WAIT
-            self._desk.take(self._lane, target, value, job.timestamp_ms)
+            self._service.take(self._queue, target, value, job.timestamp_ms)
             job.committed = True
-            saved = await self._desk.journal.write([hold.saved()])
+            saved = await self._service.journal.write([hold.saved()])
         # Going to the safe value must work even without a journal.
         if not saved and not (value is None and target.rule.lease):
             self._undo(job, hold, replaced)
             raise self._no_journal()
         if hold.timestamp_ms != job.timestamp_ms and hold.value != value:
-            raise Refused("a newer request came before it was sent", "superseded")
+            raise WriteRejected("a newer request came before it was sent", "superseded")
         if (desired := hold.desired(target)) is None and value is None:
             return Outcome("acknowledged", "nothing is held any more")
         if desired is None or (value is not None and desired != value):
-            raise Refused("its lease ended, or the config changed, before it was sent", "expired")
+            raise WriteRejected(
+                "its lease ended, or the config changed, before it was sent", "expired"
+            )
         if job.passive or (value is None and target.rule.lease):
             # The keeper and the locker do the writing. Only reading can tell whether they have.
             return await self._wire.await_value(
@@ -118,11 +124,11 @@ class Sender:
         if outcome.result == "failed" and value is not None:
             self._undo(job, hold, replaced)
         elif outcome.result in SUCCESS and value is None:
-            self._desk.holds.cleared(hold, job.timestamp_ms)
+            self._service.holds.cleared(hold, job.timestamp_ms)
         return outcome
 
     async def _put_in_place(
-        self, hold: Hold, target: Target, value: Value, deadline: float
+        self, hold: Hold, target: WritableTag, value: Value, deadline: float
     ) -> Outcome:
         def wanted() -> bool:
             return hold.desired(target) == value
@@ -132,7 +138,7 @@ class Sender:
             with contextlib.suppress(Unavailable, Withdrawn):
                 if wire.device.is_answering:
                     if is_same(await wire.read_one(target.name), expected):
-                        if target.witness != target.name:
+                        if target.readback_tag != target.name:
                             return await wire.verify(target, value, wanted)
                         return Outcome("confirmed", "the device has this value already")
                     limited = value != target.safe
@@ -145,8 +151,8 @@ class Sender:
             return STILL_HELD
         return Outcome("superseded", "another value took its place before it was sent")
 
-    def _undo(self, job: Job, hold: Hold, replaced: Hold) -> None:
+    def _undo(self, job: QueuedWrite, hold: Hold, replaced: Hold) -> None:
         """Its sender is told that it was not written, so it must not be written later."""
         if hold.timestamp_ms == job.timestamp_ms:
-            self._desk.holds.go_back(hold, replaced)
-            self._lane.changed.fire()
+            self._service.holds.go_back(hold, replaced)
+            self._queue.changed.fire()

@@ -5,38 +5,38 @@ import itertools
 from collections.abc import Callable
 
 from umhpy._devices.link import Withdrawn
-from umhpy._runtime.poll_clock import Metronome
-from umhpy._writes.device_writer import Wire
-from umhpy._writes.request import Refused
-from umhpy._writes.writable_tag import Target
+from umhpy._runtime.poll_clock import PollClock
+from umhpy._writes.device_writer import DeviceWriter
+from umhpy._writes.request import WriteRejected
+from umhpy._writes.writable_tag import WritableTag
 
 # The most that every whole-number type can hold.
 _LAST = 99
 
 
 class Heartbeat:
-    def __init__(self, name: str, wire: Wire) -> None:
+    def __init__(self, name: str, wire: DeviceWriter) -> None:
         self.name = name
         self.has_beaten = False
         self.problem: str | None = None
         self._wire = wire
 
-    async def run(self, metronome: Metronome, wake: Callable[[], None]) -> None:
-        spec, clock = self._wire.live.source, asyncio.get_running_loop().time
+    async def run(self, poll_clock: PollClock, wake: Callable[[], None]) -> None:
+        spec, clock = self._wire.table.configured, asyncio.get_running_loop().time
         interval = spec.tags[self.name].interval or spec.read.interval
-        with metronome.pace(interval) as pace:
+        with poll_clock.pace(interval) as pace:
             for beat in itertools.count():
                 await pace.beat()
                 before = self.has_beaten, self.problem
                 try:
-                    target = Target(self._wire.live.spec, self.name)
+                    target = WritableTag(self._wire.table.spec, self.name)
                     kind = target.kind()
                     value = beat % 2 == 0 if kind and kind.kind == "bool" else beat % _LAST + 1
                     failure = await self._wire.write(
                         target, value, deadline=clock() + interval, limited=False
                     )
                     self.has_beaten, self.problem = True, failure.reason if failure else None
-                except Refused as refused:
+                except WriteRejected as refused:
                     self.problem = refused.outcome.reason
                 except Withdrawn:
                     self.problem = "it could not be sent in time" if self.has_beaten else None

@@ -9,14 +9,14 @@ from umhpy._core import Backoff
 from umhpy._devices.link import Unavailable, Withdrawn
 from umhpy._plugin.driver import Value
 from umhpy._plugin.errors import TagError
-from umhpy._runtime.poll_clock import Metronome
+from umhpy._runtime.poll_clock import PollClock
 from umhpy._util.backoff import new_backoff
-from umhpy._writes.device_writer import Wire, is_same
+from umhpy._writes.device_writer import DeviceWriter, is_same
 from umhpy._writes.holds import Hold
-from umhpy._writes.queue import HOLD_WAIT, Lane
-from umhpy._writes.request import SUCCESS, Refused, Step
-from umhpy._writes.service import Desk
-from umhpy._writes.writable_tag import Target
+from umhpy._writes.queue import HOLD_WAIT, WriteQueue
+from umhpy._writes.request import SUCCESS, TagWrite, WriteRejected
+from umhpy._writes.service import WriteService
+from umhpy._writes.writable_tag import WritableTag
 
 _LONGEST_CYCLE = 10.0
 # A value that is put back this often, without once staying for long, is being fought over.
@@ -37,27 +37,29 @@ class Watch:
     backoff: Backoff = field(default_factory=new_backoff)
 
 
-class Keeper:
-    def __init__(self, desk: Desk, lane: Lane, wire: Wire, wake: Callable[[], None]) -> None:
-        spec = wire.live.source
+class HoldReconciler:
+    def __init__(
+        self, service: WriteService, queue: WriteQueue, wire: DeviceWriter, wake: Callable[[], None]
+    ) -> None:
+        spec = wire.table.configured
         self.interval = min(spec.read.interval, _LONGEST_CYCLE)
         self.watches: dict[str, Watch] = {}
         self.cycled_at: float | None = None
         names = [name for name, rule in spec.writable.items() if rule.mode == "hold"]
-        self._holds = {name: desk.holds[spec.name, name] for name in names}
-        self._desk = desk
-        self._lane = lane
+        self._holds = {name: service.holds[spec.name, name] for name in names}
+        self._service = service
+        self._queue = queue
         self._wire = wire
         self._wake = wake
         self._clock = asyncio.get_running_loop().time
 
-    async def run(self, metronome: Metronome) -> None:
+    async def run(self, poll_clock: PollClock) -> None:
         if not self._holds:
             self.cycled_at = math.inf
             return
         device = self._wire.device
         with (
-            metronome.pace(self.interval) as pace,
+            poll_clock.pace(self.interval) as pace,
             device.changed.calling(lambda: None if device.error else pace.wake_at(0)),
         ):
             async with asyncio.TaskGroup() as tasks:
@@ -78,15 +80,15 @@ class Keeper:
         return self.cycled_at is None, looks
 
     def _is_free(self, name: str) -> bool:
-        is_being_locked = name in self._lane.granted and not self._holds[name].is_leased
-        return not (is_being_locked or self._lane.is_claimed(name))
+        is_being_locked = name in self._queue.granted and not self._holds[name].is_leased
+        return not (is_being_locked or self._queue.is_claimed(name))
 
     async def _cycle(self, tasks: asyncio.TaskGroup) -> None:
-        wanted: list[tuple[Target, Value, Value, int]] = []
-        counts = self._lane.counts
+        wanted: list[tuple[WritableTag, Value, Value, int]] = []
+        counts = self._queue.counts
         for name, hold in self._holds.items():
             try:
-                target = Target(self._wire.live.spec, name)
+                target = WritableTag(self._wire.table.spec, name)
                 if (value := hold.desired(target)) is None:
                     self.watches.pop(name, None)
                     continue
@@ -95,9 +97,9 @@ class Keeper:
                 target.expected(value)
                 if self._is_free(name):
                     wanted.append((target, value, target.raw(value), counts.get(name, 0)))
-            except Refused as refused:
+            except WriteRejected as refused:
                 # Until the device has listed its tags, their types are not known.
-                is_early = not self._wire.live.table.counts()[1]
+                is_early = not self._wire.table.values.counts()[1]
                 self.watches[name] = Watch(problem=None if is_early else refused.outcome.reason)
         if not self._wire.device.is_answering:
             raise Unavailable
@@ -112,11 +114,13 @@ class Keeper:
             ):
                 seen = found[name]
                 if self._compare(hold, target, seen, expected):
-                    self._lane.restoring.add(name)
+                    self._queue.restoring.add(name)
                     old = None if isinstance(seen, TagError) else target.shown(seen, name)
                     tasks.create_task(self._restore(hold, target, value, old))
 
-    def _compare(self, hold: Hold, target: Target, seen: Value | TagError, expected: Value) -> bool:
+    def _compare(
+        self, hold: Hold, target: WritableTag, seen: Value | TagError, expected: Value
+    ) -> bool:
         """Whether to write now."""
         watch, now = self.watches[target.name], self._clock()
         if is_same(seen, expected):
@@ -125,7 +129,7 @@ class Keeper:
                 watch.strikes = 0
                 watch.backoff.reset()
             watch.problem = watch.problem if watch.strikes >= _STRIKES else None
-            self._desk.holds.cleared(hold, hold.timestamp_ms)
+            self._service.holds.cleared(hold, hold.timestamp_ms)
             return False
         watch.since = math.inf
         if isinstance(seen, TagError):
@@ -137,7 +141,9 @@ class Keeper:
             return True
         return watch.backoff.ready(now)
 
-    async def _restore(self, hold: Hold, target: Target, value: Value, old: Value | None) -> None:
+    async def _restore(
+        self, hold: Hold, target: WritableTag, value: Value, old: Value | None
+    ) -> None:
         def wanted() -> bool:
             return hold.desired(target) == value
 
@@ -155,7 +161,9 @@ class Keeper:
             )
         else:
             source = "lease" if target.rule.lease else "hold"
-            self._desk.records.audit(hold.bridge, Step(hold.tag, value), source, old, outcome)
+            self._service.records.audit(
+                hold.bridge, TagWrite(hold.tag, value), source, old, outcome
+            )
             watch.strikes += 1
             if outcome.result in SUCCESS and watch.strikes < _STRIKES:
                 watch.seen_at, watch.problem = self._clock(), None
@@ -164,6 +172,6 @@ class Keeper:
                 watch.problem = fought if outcome.result in SUCCESS else outcome.reason
                 watch.backoff.fail(self._clock())
         finally:
-            self._lane.restoring.discard(target.name)
-            self._lane.changed.fire()
+            self._queue.restoring.discard(target.name)
+            self._queue.changed.fire()
             self._wake()

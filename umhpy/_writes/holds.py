@@ -11,9 +11,9 @@ from umhpy._config.specs import BridgeSpec
 from umhpy._plugin.driver import Value
 from umhpy._util.clock import wall_ms
 from umhpy._writes.journal import Statement
-from umhpy._writes.request import Outcome, Refused, Step
-from umhpy._writes.request_log import Records
-from umhpy._writes.writable_tag import Target, place_of
+from umhpy._writes.request import Outcome, TagWrite, WriteRejected
+from umhpy._writes.request_log import RequestLog
+from umhpy._writes.writable_tag import WritableTag, address_fingerprint
 
 log = logging.getLogger("umhpy")
 
@@ -42,7 +42,7 @@ class Hold:
     #: On the wall clock: when the last lease ended, or will.
     lease_end_ms: int = field(default_factory=wall_ms)
 
-    def desired(self, target: Target) -> Value | None:
+    def desired(self, target: WritableTag) -> Value | None:
         if target.rule.lease:
             return self.value if self.is_leased else target.safe
         return target.safe if self.clearing else self.value
@@ -51,21 +51,27 @@ class Hold:
     def is_leased(self) -> bool:
         return asyncio.get_running_loop().time() < self.lease_until
 
-    def check_turn(self, target: Target, timestamp_ms: int, *, clears: bool) -> None:
+    def check_turn(self, target: WritableTag, timestamp_ms: int, *, clears: bool) -> None:
         """Raises Refused if a request of that time comes too late to count."""
         # A renewal that was dated a little ahead must not keep a station from being locked.
         leeway = _LEASE_AHEAD_MS if clears and target.rule.lease else 0
         if timestamp_ms + leeway <= self.timestamp_ms:
-            raise Refused("a request with the same or a later timestamp has won", "superseded")
+            raise WriteRejected(
+                "a request with the same or a later timestamp has won", "superseded"
+            )
         if (lease := target.rule.lease) and not clears:
             if timestamp_ms >= wall_ms() + _LEASE_AHEAD_MS:
-                raise Refused("its timestamp is 2 s or more ahead; a lease needs clocks in step")
+                raise WriteRejected(
+                    "its timestamp is 2 s or more ahead; a lease needs clocks in step"
+                )
             if timestamp_ms + lease * 1000 <= wall_ms():
-                raise Refused(f"its lease of {lease:g} s was over when it came", "expired")
+                raise WriteRejected(f"its lease of {lease:g} s was over when it came", "expired")
             if not self.is_leased and timestamp_ms < self.lease_end_ms:
-                raise Refused("it dates from before the tag went to its safe value", "expired")
+                raise WriteRejected(
+                    "it dates from before the tag went to its safe value", "expired"
+                )
 
-    def take(self, target: Target, value: Value | None, timestamp_ms: int) -> None:
+    def take(self, target: WritableTag, value: Value | None, timestamp_ms: int) -> None:
         self.timestamp_ms, self.value = max(self.timestamp_ms, timestamp_ms), value
         self.clearing = value is None and target.rule.safe is not None and not target.rule.lease
         if target.rule.lease and value is not None:
@@ -105,9 +111,9 @@ class Hold:
 
 
 class Holds:
-    def __init__(self, records: Records) -> None:
+    def __init__(self, records: RequestLog) -> None:
         self._records = records
-        self._targets: dict[tuple[str, str], Target] = {}
+        self._targets: dict[tuple[str, str], WritableTag] = {}
         self._all = {
             (bridge, tag): Hold(bridge, tag, timestamp_ms=stamp, **json.loads(text))
             for bridge, tag, stamp, text in records.journal.read("SELECT * FROM holds")
@@ -133,10 +139,10 @@ class Holds:
         hold.end_lease()
         self._records.journal.write([hold.saved()])
 
-    def use(self, specs: Mapping[str, BridgeSpec], spared: Container[str]) -> None:
+    def use(self, specs: Mapping[str, BridgeSpec], unusable: Container[str]) -> None:
         """Drops each held value that does not fit the config, unless its bridge is spared."""
         self._targets = {
-            (spec.name, name): Target(spec, name)
+            (spec.name, name): WritableTag(spec, name)
             for spec in specs.values()
             for name, rule in spec.writable.items()
             if rule.mode == "hold"
@@ -144,10 +150,10 @@ class Holds:
         for key in self._targets.keys() - self._all.keys():
             self._all[key] = Hold(*key)
         for key, hold in list(self._all.items()):
-            if hold.bridge in spared:
+            if hold.bridge in unusable:
                 continue
             target = self._targets.get(key)
-            place = place_of(target.spec, hold.tag) if target else ""
+            place = address_fingerprint(target.spec, hold.tag) if target else ""
             if why := _misfit(hold, target, place):
                 self._drop(hold, why)
             elif target and (lease := target.rule.lease) and hold.is_leased:
@@ -166,13 +172,15 @@ class Holds:
         if hold.value is not None and (hold.is_leased or hold.lease_until == -math.inf):
             log.warning("%s/%s is no longer held: %s", hold.bridge, hold.tag, why)
             outcome = Outcome("rejected", f"no longer held: {why}")
-            self._records.audit(hold.bridge, Step(hold.tag, None), "config", hold.value, outcome)
+            self._records.audit(
+                hold.bridge, TagWrite(hold.tag, None), "config", hold.value, outcome
+            )
         hold.value, hold.clearing = None, False
         hold.end_lease()
         self._records.journal.write([hold.saved()])
 
 
-def _misfit(hold: Hold, target: Target | None, place: str) -> str | None:
+def _misfit(hold: Hold, target: WritableTag | None, place: str) -> str | None:
     if hold.value is None and not hold.clearing:
         return None
     if not target:
@@ -183,12 +191,12 @@ def _misfit(hold: Hold, target: Target | None, place: str) -> str | None:
         return "the tag's lease has changed"
     try:
         target.kind()
-    except Refused:
+    except WriteRejected:
         # Only the device knows the type. The value is checked again before each write.
         return None
     try:
         if hold.value is not None:
             target.raw(hold.value)
-    except Refused as refused:
+    except WriteRejected as refused:
         return refused.outcome.reason
     return None

@@ -7,23 +7,25 @@ from collections.abc import Callable
 
 from umhpy._devices.link import Withdrawn
 from umhpy._util.backoff import new_backoff
-from umhpy._writes.device_writer import Wire
+from umhpy._writes.device_writer import DeviceWriter
 from umhpy._writes.holds import Hold, Holds
-from umhpy._writes.queue import LOCK_WAIT, Lane
-from umhpy._writes.request import Outcome, Refused, Step
-from umhpy._writes.writable_tag import Target
+from umhpy._writes.queue import LOCK_WAIT, WriteQueue
+from umhpy._writes.request import Outcome, TagWrite, WriteRejected
+from umhpy._writes.writable_tag import WritableTag
 
 _PATIENCE = 3.0
 
 
-class Locker:
+class LeaseWatchdog:
     """It hands a tag back to the keeper once the device has accepted the safe value."""
 
-    def __init__(self, holds: Holds, lane: Lane, wire: Wire, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, holds: Holds, queue: WriteQueue, wire: DeviceWriter, wake: Callable[[], None]
+    ) -> None:
         self.problems: dict[str, str] = {}
-        spec = wire.live.source
+        spec = wire.table.configured
         self._holds = {n: holds[spec.name, n] for n, rule in spec.writable.items() if rule.lease}
-        self._lane = lane
+        self._queue = queue
         self._wire = wire
         self._wake = wake
         self._clock = asyncio.get_running_loop().time
@@ -35,19 +37,21 @@ class Locker:
 
     async def finish(self) -> None:
         """For when the flow ends: a new config, or none, will not see to a lease that it ended."""
-        ended = [h for h in self._holds.values() if h.tag in self._lane.granted and not h.is_leased]
+        ended = [
+            h for h in self._holds.values() if h.tag in self._queue.granted and not h.is_leased
+        ]
         deadline = self._clock() + LOCK_WAIT
         for hold in ended:
             await self._lock(hold, deadline)
-        self._lane.give_up([hold.tag for hold in ended])
+        self._queue.give_up([hold.tag for hold in ended])
 
     async def _mind(self, hold: Hold) -> None:
         news, backoff, retry_at = asyncio.Event(), new_backoff(), 0.0
-        with self._lane.changed.calling(news.set):
+        with self._queue.changed.calling(news.set):
             while True:
                 news.clear()
                 until = hold.lease_until if hold.is_leased else math.inf
-                if hold.is_leased or hold.tag not in self._lane.granted:
+                if hold.is_leased or hold.tag not in self._queue.granted:
                     backoff.reset()
                     retry_at = 0.0
                     self.problems.pop(hold.tag, None)
@@ -68,9 +72,9 @@ class Locker:
     async def _lock(self, hold: Hold, deadline: float) -> str | None:
         """Says why it did not work, unless it did or is no longer needed."""
         try:
-            target = Target(self._wire.live.spec, hold.tag)
+            target = WritableTag(self._wire.table.spec, hold.tag)
             assert target.safe is not None
-            old = self._wire.live.value(hold.tag)
+            old = self._wire.table.value(hold.tag)
             failure = await self._wire.write(
                 target,
                 target.safe,
@@ -80,13 +84,15 @@ class Locker:
             )
         except Withdrawn:
             return None if hold.is_leased else "the safe value cannot be sent"
-        except Refused as refused:
+        except WriteRejected as refused:
             return refused.outcome.reason
         outcome = failure or Outcome("acknowledged", "the lease has ended")
-        self._lane.records.audit(hold.bridge, Step(hold.tag, target.safe), "lease", old, outcome)
+        self._queue.records.audit(
+            hold.bridge, TagWrite(hold.tag, target.safe), "lease", old, outcome
+        )
         if failure:
             return failure.reason
         if not hold.is_leased:
-            self._lane.granted.discard(hold.tag)
-            self._lane.changed.fire()
+            self._queue.granted.discard(hold.tag)
+            self._queue.changed.fire()
         return None

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from umhpy._runtime.meter import Meter
-from umhpy._tags.table import LiveTags
+from umhpy._tags.table import TagTable
 from umhpy._util.signal import Signal
 from umhpy._writes.holds import Hold
-from umhpy._writes.request import SUCCESS, Outcome, Step
-from umhpy._writes.request_log import Record, Records
+from umhpy._writes.request import SUCCESS, Outcome, TagWrite
+from umhpy._writes.request_log import LoggedRequest, RequestLog
 
 log = logging.getLogger("umhpy")
 
@@ -27,8 +27,8 @@ STILL_HELD = Outcome(
 
 
 @dataclass(eq=False)
-class Job:
-    record: Record
+class QueuedWrite:
+    record: LoggedRequest
     timestamp_ms: int
     #: For each step, when it may be sent at the latest, on the monotonic clock.
     deadlines: list[float]
@@ -49,10 +49,10 @@ class Job:
         return {step.tag for step in self.record.request.steps}
 
 
-class Lane:
-    def __init__(self, live: LiveTags, records: Records) -> None:
-        self.live = live
-        self.jobs: list[Job] = []
+class WriteQueue:
+    def __init__(self, table: TagTable, records: RequestLog) -> None:
+        self.table = table
+        self.jobs: list[QueuedWrite] = []
         #: Writes that have been sent since the gateway started, by tag.
         self.counts: dict[str, int] = {}
         self.meter = Meter("writes")
@@ -66,13 +66,13 @@ class Lane:
         self.records = records
         self._loop = asyncio.get_running_loop()
 
-    def add(self, job: Job) -> None:
+    def add(self, job: QueuedWrite) -> None:
         self.jobs.append(job)
         timer = self._loop.call_at(job.deadlines[0], self._expire, job)
         job.record.done.add_done_callback(lambda _: timer.cancel())
         self.changed.fire()
 
-    def finish(self, job: Job, outcome: Outcome | None = None) -> None:
+    def finish(self, job: QueuedWrite, outcome: Outcome | None = None) -> None:
         """`outcome` is that of the step under way. Those after it are skipped."""
         self.jobs.remove(job)
         outcomes = job.outcomes + ([outcome] if outcome else [])
@@ -95,18 +95,18 @@ class Lane:
 
     def give_up(self, tags: Iterable[str]) -> None:
         """Says so if these tags are left without their safe value."""
-        bridge, why = self.live.source.name, "its lease has ended, but the device was not told"
+        bridge, why = self.table.configured.name, "its lease has ended, but the device was not told"
         for tag in self.granted.intersection(tags):
             self.granted.remove(tag)
             log.warning("%s/%s may not have its safe value: %s", bridge, tag, why)
-            self.records.audit(bridge, Step(tag, None), "lease", None, Outcome("unknown", why))
+            self.records.audit(bridge, TagWrite(tag, None), "lease", None, Outcome("unknown", why))
 
-    def turn_away(self, why: str, *, holds_too: bool = True) -> None:
+    def reject(self, why: str, *, holds_too: bool = True) -> None:
         """Ends the jobs that have not begun."""
         for job in [j for j in self.jobs if not j.started and (holds_too or not j.replaced)]:
             self.finish(job, Outcome("unknown", why) if job.replaced else Outcome("rejected", why))
 
-    def _expire(self, job: Job) -> None:
+    def _expire(self, job: QueuedWrite) -> None:
         if job in self.jobs and not job.started:
             late = Outcome("expired", "it waited in the queue until its expiry")
             self.finish(job, STILL_HELD if job.replaced else late)

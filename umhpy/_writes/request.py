@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from umhpy._plugin.driver import Value
 from umhpy._util.clock import wall_ms
-from umhpy._util.text import clean
+from umhpy._util.text import sanitize
 
 MAX_PAYLOAD = 64 << 10
 MAX_STEPS = 100
@@ -25,15 +25,15 @@ class Outcome(NamedTuple):
     reason: str
 
 
-class Refused(Exception):
+class WriteRejected(Exception):
     """The request, or one step of it, is never sent."""
 
     def __init__(self, reason: str, result: str = "rejected") -> None:
         super().__init__(reason)
-        self.outcome = Outcome(result, clean(reason))
+        self.outcome = Outcome(result, sanitize(reason))
 
 
-class Step(NamedTuple):
+class TagWrite(NamedTuple):
     tag: str
     #: None clears a hold.
     value: Value | None
@@ -51,7 +51,7 @@ class Origin:
 
 
 @dataclass(kw_only=True)
-class Request:
+class WriteRequest:
     bridge: str
     origin: Origin
     #: The tag in the topic or route. None for a batch.
@@ -59,34 +59,36 @@ class Request:
     result_topic: str
     id: str | None = None
     timestamp_ms: int | None = None
-    steps: tuple[Step, ...] = ()
+    steps: tuple[TagWrite, ...] = ()
 
     def read(self, payload: bytes | None) -> None:
         """Fills in the rest, or as much as the result needs before it raises Refused."""
         keys = _object(payload)
         if (given := keys.get("id")) is not None:
             if not (isinstance(given, str) and 0 < len(given) <= _MAX_ID and given.isprintable()):
-                raise Refused(f"id must be text of 1 to {_MAX_ID} printable characters")
+                raise WriteRejected(f"id must be text of 1 to {_MAX_ID} printable characters")
             self.id = given
         _only(
             keys, "id", "timestamp_ms", *(("writes",) if self.tag is None else ("value", "clear"))
         )
         if self.tag is not None:
-            self.steps = (Step(self.tag, _value(keys)),)
+            self.steps = (TagWrite(self.tag, _value(keys)),)
         else:
             writes = keys.get("writes")
             if not (isinstance(writes, list) and 0 < len(writes) <= MAX_STEPS):
-                raise Refused(f"writes must be a list of 1 to {MAX_STEPS} writes")
+                raise WriteRejected(f"writes must be a list of 1 to {MAX_STEPS} writes")
             self.steps = tuple(map(_step, writes))
         stamp = keys.get("timestamp_ms")
         if isinstance(stamp, float) and math.isfinite(stamp):
             stamp = int(stamp)
         if type(stamp) is int and stamp in _LIKE_SECONDS:
-            raise Refused("timestamp_ms looks like seconds; it must be milliseconds since 1970")
+            raise WriteRejected(
+                "timestamp_ms looks like seconds; it must be milliseconds since 1970"
+            )
         if type(stamp) is int and 0 <= stamp < 2**62:
             self.timestamp_ms = stamp
         elif stamp is not None or self.origin.output:
-            raise Refused("timestamp_ms must be given, as milliseconds since 1970")
+            raise WriteRejected("timestamp_ms must be given, as milliseconds since 1970")
 
     def digest(self, *, with_time: bool) -> str:
         """The same for the same content, also where one sender writes 1.0 for 1."""
@@ -113,7 +115,7 @@ class Request:
                 # The other results promise that nothing was sent.
                 if outcomes[0].result in SUCCESS and result != "unknown":
                     result, reason = "failed", f"{reason} (the writes before it were carried out)"
-                return Outcome(result, clean(f"{step.tag}: {reason}"))
+                return Outcome(result, sanitize(f"{step.tag}: {reason}"))
         if all(outcome.result == "confirmed" for outcome in outcomes):
             return Outcome("confirmed", "every value was read back")
         return Outcome("acknowledged", "the device accepted every value")
@@ -122,30 +124,32 @@ class Request:
 def _object(payload: bytes | None) -> Payload:
     def without_repeats(pairs: list[tuple[str, Any]]) -> Payload:
         if len(keys := dict(pairs)) < len(pairs):
-            raise Refused("the payload has a key twice")
+            raise WriteRejected("the payload has a key twice")
         return keys
 
     if payload is None or len(payload) > MAX_PAYLOAD:
-        raise Refused(f"the message is malformed, or larger than {MAX_PAYLOAD:,} bytes")
+        raise WriteRejected(f"the message is malformed, or larger than {MAX_PAYLOAD:,} bytes")
     try:
         keys = json.loads(payload, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError):
         keys = None
     if not isinstance(keys, dict):
-        raise Refused('the payload must be a JSON object, such as {"value": 1, "timestamp_ms": …}')
+        raise WriteRejected(
+            'the payload must be a JSON object, such as {"value": 1, "timestamp_ms": …}'
+        )
     return keys
 
 
 def _only(keys: Payload, *known: str) -> None:
     if unknown := keys.keys() - known:
-        raise Refused(f"{min(unknown)[:50]} is no known key; there are {', '.join(known)}")
+        raise WriteRejected(f"{min(unknown)[:50]} is no known key; there are {', '.join(known)}")
 
 
-def _step(keys: object) -> Step:
+def _step(keys: object) -> TagWrite:
     if not (isinstance(keys, dict) and isinstance(keys.get("tag"), str)):
-        raise Refused('each write must be like {"tag": "speed", "value": 1}')
+        raise WriteRejected('each write must be like {"tag": "speed", "value": 1}')
     _only(keys, "tag", "value", "clear")
-    return Step(clean(keys["tag"]), _value(keys))
+    return TagWrite(sanitize(keys["tag"]), _value(keys))
 
 
 def _value(keys: Payload) -> Value | None:
@@ -153,9 +157,9 @@ def _value(keys: Payload) -> Value | None:
     if clear is True and "value" not in keys:
         return None
     if clear is not False:
-        raise Refused('give either a value or "clear": true')
+        raise WriteRejected('give either a value or "clear": true')
     if not isinstance(value, bool | int | float | str):
-        raise Refused("value must be a number, a boolean or text")
+        raise WriteRejected("value must be a number, a boolean or text")
     if isinstance(value, float) and not math.isfinite(value):
-        raise Refused("value must be a finite number")
+        raise WriteRejected("value must be a finite number")
     return value

@@ -12,7 +12,7 @@ from umhpy._plugin.driver import Value
 from umhpy._store.store import Store
 from umhpy._util.clock import wall_ms
 from umhpy._writes.journal import Journal, Statement
-from umhpy._writes.request import Origin, Outcome, Payload, Request, Step
+from umhpy._writes.request import Origin, Outcome, Payload, TagWrite, WriteRequest
 
 _AUDIT = "INSERT OR REPLACE INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _AUDIT_KEYS = ("seq", "time_ms", "bridge", "tag", "source", "id", "old", "new", "result", "reason")
@@ -23,10 +23,10 @@ INTERRUPTED = Outcome("unknown", "the gateway stopped before it knew the outcome
 
 
 @dataclass
-class Record:
+class LoggedRequest:
     """A request that has its place in the journal."""
 
-    request: Request
+    request: WriteRequest
     digest: str
     seq: int
     #: For each step, its row in the audit log; None if it has none.
@@ -41,16 +41,16 @@ def _json(value: Value | None) -> str:
     return json.dumps(value[:_LONGEST_AUDITED] if isinstance(value, str) else value)
 
 
-class Records:
+class RequestLog:
     def __init__(self, journal: Journal, store: Store) -> None:
         self.journal = journal
         self._store = store
         self._loop = asyncio.get_running_loop()
-        self._open: dict[tuple[str, str], Record] = {}
+        self._open: dict[tuple[str, str], LoggedRequest] = {}
         self._announced: list[int] = []
         self._recover()
 
-    def earlier(self, request: Request) -> tuple[str, asyncio.Future[Payload]] | None:
+    def earlier(self, request: WriteRequest) -> tuple[str, asyncio.Future[Payload]] | None:
         """The digest and result of the first request with this id. Raises sqlite3.Error."""
         if request.id is None:
             return None
@@ -66,17 +66,19 @@ class Records:
 
     def open(
         self,
-        request: Request,
+        request: WriteRequest,
         digest: str,
         old: Sequence[Value | None] | None,
         *,
         command_ms: int | None = None,
         more: Sequence[Statement] = (),
-    ) -> Record:
+    ) -> LoggedRequest:
         """Without the `old` value of each step, the request stays out of the audit log."""
         journal, origin = self.journal, request.origin
         audit = [journal.next_seq() if old else None for _ in request.steps]
-        record = Record(request, digest, journal.next_seq(), audit, self._loop.create_future())
+        record = LoggedRequest(
+            request, digest, journal.next_seq(), audit, self._loop.create_future()
+        )
         reply = {
             "tag": request.tag,
             "tags": [step.tag for step in request.steps],
@@ -102,7 +104,7 @@ class Records:
         return record
 
     def close(
-        self, record: Record, outcomes: list[Outcome], overall: Outcome | None = None
+        self, record: LoggedRequest, outcomes: list[Outcome], overall: Outcome | None = None
     ) -> None:
         """The journal has the result before anyone else, so that a crash cannot change it."""
         request, payload = record.request, record.request.result(outcomes, overall)
@@ -125,7 +127,7 @@ class Records:
     def audit(
         self,
         bridge: str,
-        step: Step,
+        step: TagWrite,
         source: str,
         old: Value | None,
         outcome: Outcome,
@@ -146,7 +148,9 @@ class Records:
             entry | {key: json.loads(entry[key]) for key in ("old", "new")} for entry in entries
         ]
 
-    def announce(self, request: Request, payload: Payload, *, to_sender_only: bool = False) -> None:
+    def announce(
+        self, request: WriteRequest, payload: Payload, *, to_sender_only: bool = False
+    ) -> None:
         origin, data = request.origin, json.dumps(payload).encode()
         sender = origin.output or ""
         messages = [(sender if to_sender_only else "", request.result_topic)]
@@ -191,8 +195,8 @@ class Records:
                 response_topic=reply["response_topic"],
                 correlation=bytes.fromhex(reply["correlation"]),
             )
-            steps = tuple(Step(tag, None) for tag in reply["tags"])
-            request = Request(
+            steps = tuple(TagWrite(tag, None) for tag in reply["tags"])
+            request = WriteRequest(
                 bridge=bridge,
                 origin=origin,
                 tag=reply["tag"],
@@ -204,7 +208,7 @@ class Records:
                 self.announce(request, json.loads(result))
                 self._note_announced(seq)
                 continue
-            record = Record(request, digest, seq, reply["audit"], self._loop.create_future())
+            record = LoggedRequest(request, digest, seq, reply["audit"], self._loop.create_future())
             if request_id is not None:
                 self._open[bridge, request_id] = record
             self.close(record, [INTERRUPTED] * len(steps))

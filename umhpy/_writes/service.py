@@ -10,74 +10,74 @@ from pathlib import Path
 from umhpy._plugin.driver import Value
 from umhpy._store.database import CannotOpen
 from umhpy._store.store import Store
-from umhpy._tags.table import LiveTags
+from umhpy._tags.table import TagTable
 from umhpy._util.clock import wall_ms
 from umhpy._util.signal import Signal
 from umhpy._writes.holds import Holds
 from umhpy._writes.journal import FUTURE_MS, Journal
-from umhpy._writes.queue import HOLD_WAIT, LOCK_WAIT, MAX_QUEUED, SKIPPED, Job, Lane
-from umhpy._writes.request import Origin, Outcome, Payload, Refused, Request, Step
-from umhpy._writes.request_log import Records
-from umhpy._writes.writable_tag import Target
+from umhpy._writes.queue import HOLD_WAIT, LOCK_WAIT, MAX_QUEUED, SKIPPED, QueuedWrite, WriteQueue
+from umhpy._writes.request import Origin, Outcome, Payload, TagWrite, WriteRejected, WriteRequest
+from umhpy._writes.request_log import RequestLog
+from umhpy._writes.writable_tag import WritableTag
 
 # With this many writes waiting for the disk, requests are turned away without a record.
 _MAX_BACKLOG = 1000
 
 
-class _StepRefused(Refused):
-    def __init__(self, index: int, refused: Refused) -> None:
+class _StepRefused(WriteRejected):
+    def __init__(self, index: int, refused: WriteRejected) -> None:
         super().__init__(refused.outcome.reason, refused.outcome.result)
         self.index = index
 
 
-class Desk:
+class WriteService:
     """Raises CannotOpen."""
 
     def __init__(self, data_dir: Path, store: Store) -> None:
         self.journal = Journal(data_dir)
-        self.records = Records(self.journal, store)
+        self.records = RequestLog(self.journal, store)
         try:
             self.holds = Holds(self.records)
         except sqlite3.Error as error:
             raise CannotOpen(f"cannot read {self.journal.path}: {error}") from None
-        self.lanes: dict[str, Lane] = {}
+        self.queues: dict[str, WriteQueue] = {}
         #: Fires when the config has changed.
         self.changed = Signal()
         self._store = store
         self._loop = asyncio.get_running_loop()
         self.is_shut = False
 
-    def use(self, bridges: Mapping[str, LiveTags], *, spared: Container[str]) -> None:
-        self.holds.use({name: live.source for name, live in bridges.items()}, spared)
-        for name, lane in list(self.lanes.items()):
-            spec = bridges[name].source if name in bridges else None
+    def use(self, bridges: Mapping[str, TagTable], *, unusable: Container[str]) -> None:
+        self.holds.use({name: table.configured for name, table in bridges.items()}, unusable)
+        for name, queue in list(self.queues.items()):
+            spec = bridges[name].configured if name in bridges else None
             if not (spec and spec.active and spec.writable):
-                lane.turn_away("the bridge has been stopped, or takes no writes any more")
-            elif spec is not lane.live.source:
-                lane.turn_away("the bridge's config changed while it waited", holds_too=False)
-        self.lanes = {
-            n: self.lanes.get(n) or Lane(live, self.records) for n, live in bridges.items()
+                queue.reject("the bridge has been stopped, or takes no writes any more")
+            elif spec is not queue.table.configured:
+                queue.reject("the bridge's config changed while it waited", holds_too=False)
+        self.queues = {
+            n: self.queues.get(n) or WriteQueue(table, self.records) for n, table in bridges.items()
         }
-        for name, lane in self.lanes.items():
-            lane.live = bridges[name]
+        for name, queue in self.queues.items():
+            queue.table = bridges[name]
         self.changed.fire()
 
     async def shut(self) -> None:
         """Refuses requests from now on, ends the leases, and waits a moment for the safe values."""
         self.is_shut = True
-        for name, lane in self.lanes.items():
-            lane.turn_away("the gateway is stopping")
-            for tag in lane.granted:
+        for name, queue in self.queues.items():
+            queue.reject("the gateway is stopping")
+            for tag in queue.granted:
                 if hold := self.holds.get(name, tag):
                     hold.end_lease()
-            lane.changed.fire()
+            queue.changed.fire()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(LOCK_WAIT):
-                for lane in list(self.lanes.values()):
-                    while lane.granted:
-                        await lane.changed.wait()
-        for lane in self.lanes.values():
-            lane.give_up(lane.granted)
+                for queue in list(self.queues.values()):
+                    while queue.granted:
+                        await queue.changed.wait()
+        for queue in self.queues.values():
+            queue.give_up(queue.granted)
 
     async def close(self) -> None:
         await self.journal.flush()
@@ -85,22 +85,24 @@ class Desk:
         self.records.settle()
         await self.journal.close()
 
-    def take(self, lane: Lane, target: Target, value: Value | None, timestamp_ms: int) -> None:
+    def take(
+        self, queue: WriteQueue, target: WritableTag, value: Value | None, timestamp_ms: int
+    ) -> None:
         """Makes `value` the tag's desired state."""
         hold = self.holds[target.spec.name, target.name]
         hold.take(target, value, timestamp_ms)
         if hold.is_leased:
-            lane.granted.add(target.name)
-        lane.changed.fire()
+            queue.granted.add(target.name)
+        queue.changed.fire()
 
     def submit(
         self, bridge: str, tag: str | None, payload: bytes | None, origin: Origin
     ) -> asyncio.Future[Payload]:
         """`tag` is None for a batch. The result also goes to the brokers."""
-        lane = self.lanes[bridge]
-        base, writes = lane.live.source.base, lane.live.source.write
+        queue = self.queues[bridge]
+        base, writes = queue.table.configured.base, queue.table.configured.write
         where = f"_write_batch_result/{bridge}" if tag is None else f"_write_result/{tag}"
-        request = Request(
+        request = WriteRequest(
             bridge=bridge, origin=origin, tag=tag, result_topic=f"{base}/{where.replace('.', '/')}"
         )
         allowed = not origin.output or origin.output in writes.sources
@@ -109,19 +111,21 @@ class Desk:
                 request.read(payload)
             finally:
                 if not allowed:
-                    raise Refused(f"the bridge does not list {origin.output} under write.from")
-            return self._admit(lane, request)
-        except Refused as refused:
-            return self._turn_away(request, refused.outcome, to_sender_only=not allowed)
+                    raise WriteRejected(
+                        f"the bridge does not list {origin.output} under write.from"
+                    )
+            return self._admit(queue, request)
+        except WriteRejected as refused:
+            return self._reject(request, refused.outcome, to_sender_only=not allowed)
 
-    def _turn_away(
-        self, request: Request, outcome: Outcome, *, to_sender_only: bool
+    def _reject(
+        self, request: WriteRequest, outcome: Outcome, *, to_sender_only: bool
     ) -> asyncio.Future[Payload]:
         """Answers a message that does not use up its id."""
         payload = request.result([outcome] * len(request.steps), outcome)
         self.records.announce(request, payload, to_sender_only=to_sender_only)
         if self.journal.backlog < _MAX_BACKLOG:
-            for step in request.steps[:1] or [Step(request.tag or "", None)]:
+            for step in request.steps[:1] or [TagWrite(request.tag or "", None)]:
                 source = request.origin.source
                 self.records.audit(
                     request.bridge, step, source, None, outcome, request_id=request.id
@@ -130,8 +134,8 @@ class Desk:
         done.set_result(payload)
         return done
 
-    def _admit(self, lane: Lane, request: Request) -> asyncio.Future[Payload]:
-        spec, records = lane.live.spec, self.records
+    def _admit(self, queue: WriteQueue, request: WriteRequest) -> asyncio.Future[Payload]:
+        spec, records = queue.table.spec, self.records
         rules = [tag.write for s in request.steps if (tag := spec.tags.get(s.tag)) and tag.write]
         has_command = any(rule.mode == "once" for rule in rules)
         # A command may be tried again with a new timestamp. A hold's timestamp is its content.
@@ -139,20 +143,20 @@ class Desk:
         try:
             earlier = records.earlier(request)
         except sqlite3.Error as error:
-            raise Refused(f"the journal cannot be read: {error}") from None
+            raise WriteRejected(f"the journal cannot be read: {error}") from None
         if earlier:
             if earlier[0] != digest:
-                raise Refused("this id has been used for another request")
+                raise WriteRejected("this id has been used for another request")
             earlier[1].add_done_callback(lambda done: records.announce(request, done.result()))
             return earlier[1]
         if request.origin.retained and (has_command or any(rule.lease for rule in rules)):
-            raise Refused("a retained message cannot give a command or renew a lease")
+            raise WriteRejected("a retained message cannot give a command or renew a lease")
         if self.is_shut or self.journal.backlog >= _MAX_BACKLOG:
-            raise Refused("the gateway is stopping" if self.is_shut else "too many requests")
-        old = [lane.live.value(step.tag) for step in request.steps]
+            raise WriteRejected("the gateway is stopping" if self.is_shut else "too many requests")
+        old = [queue.table.value(step.tag) for step in request.steps]
         try:
-            return self._queue(lane, request, digest, old).record.done
-        except Refused as refused:
+            return self._enqueue(queue, request, digest, old).record.done
+        except WriteRejected as refused:
             # It is kept, so that a second copy of it cannot run after this answer.
             record, outcomes = records.open(request, digest, old), [refused.outcome] * len(old)
             if isinstance(refused, _StepRefused):
@@ -162,23 +166,25 @@ class Desk:
             )
             return record.done
 
-    def _queue(self, lane: Lane, request: Request, digest: str, old: list[Value | None]) -> Job:
-        if not lane.live.source.active:
-            raise Refused("the bridge is stopped")
+    def _enqueue(
+        self, queue: WriteQueue, request: WriteRequest, digest: str, old: list[Value | None]
+    ) -> QueuedWrite:
+        if not queue.table.configured.active:
+            raise WriteRejected("the bridge is stopped")
         if (request.timestamp_ms or 0) > wall_ms() + FUTURE_MS:
-            raise Refused(
+            raise WriteRejected(
                 f"its timestamp is more than {FUTURE_MS // 1000} s ahead; check the clocks"
             )
         stamp = self._timestamp(request)
-        targets = [self._checked(lane, request, index, stamp) for index in range(len(old))]
+        targets = [self._checked(queue, request, index, stamp) for index in range(len(old))]
         step, target = request.steps[0], targets[0]
         is_one_hold = len(targets) == 1 and target.rule.mode == "hold"
         # Holds have room of their own, and the end of a lease always has.
         room = 2 * MAX_QUEUED if is_one_hold else MAX_QUEUED
-        if len(lane.jobs) >= room and not (
-            step.tag in lane.granted and is_one_hold and step.value is None
+        if len(queue.jobs) >= room and not (
+            step.tag in queue.granted and is_one_hold and step.value is None
         ):
-            raise Refused(f"{MAX_QUEUED} writes are waiting for this bridge already")
+            raise WriteRejected(f"{MAX_QUEUED} writes are waiting for this bridge already")
         now, age = self._loop.time(), max(wall_ms() - stamp, 0) / 1000
         deadlines = [
             now + (t.rule.expiry - age if t.rule.mode == "once" else HOLD_WAIT) for t in targets
@@ -188,38 +194,42 @@ class Desk:
             record = self.records.open(
                 request, digest, old, command_ms=stamp if any(commands) else None
             )
-            job = Job(record, stamp, deadlines, commands)
+            job = QueuedWrite(record, stamp, deadlines, commands)
         else:
             hold = self.holds[request.bridge, step.tag]
             replaced, renews = copy(hold), hold.is_leased and hold.value == step.value
-            self.take(lane, target, step.value, stamp)
+            self.take(queue, target, step.value, stamp)
             record = self.records.open(
                 request, digest, None if renews else old, more=[hold.saved()]
             )
             passive = renews or (step.value is None and bool(target.rule.lease))
-            job = Job(record, stamp, deadlines, commands, replaced, passive, committed=True)
-        lane.add(job)
-        for other in [j for j in lane.jobs[:-1] if job.replaced and j.replaced and not j.started]:
+            job = QueuedWrite(record, stamp, deadlines, commands, replaced, passive, committed=True)
+        queue.add(job)
+        for other in [j for j in queue.jobs[:-1] if job.replaced and j.replaced and not j.started]:
             if other.tags == job.tags and not (job.passive and step.value is not None):
-                lane.finish(other, Outcome("superseded", "a newer request came before it was sent"))
+                queue.finish(
+                    other, Outcome("superseded", "a newer request came before it was sent")
+                )
         return job
 
-    def _timestamp(self, request: Request) -> int:
+    def _timestamp(self, request: WriteRequest) -> int:
         """A request without one is the newest."""
         if request.timestamp_ms is not None:
             return request.timestamp_ms
         holds = (self.holds.get(request.bridge, step.tag) for step in request.steps)
         return max([wall_ms(), *(hold.timestamp_ms + 1 for hold in holds if hold)])
 
-    def _checked(self, lane: Lane, request: Request, index: int, stamp: int) -> Target:
+    def _checked(
+        self, queue: WriteQueue, request: WriteRequest, index: int, stamp: int
+    ) -> WritableTag:
         name, value = request.steps[index]
         try:
-            target = Target(lane.live.spec, name)
+            target = WritableTag(queue.table.spec, name)
             mode = target.rule.mode
-            if name not in lane.live.source.writable:
-                raise Refused("only a tag that the config itself names can be written")
+            if name not in queue.table.configured.writable:
+                raise WriteRejected("only a tag that the config itself names can be written")
             if mode == "heartbeat":
-                raise Refused("the tag is the gateway's own heartbeat")
+                raise WriteRejected("the tag is the gateway's own heartbeat")
             if value is not None:
                 target.raw(value)
                 target.expected(value)
@@ -228,18 +238,18 @@ class Desk:
                     target.raw(safe)
             if mode == "hold":
                 if any(step.tag == name for step in request.steps[:index]):
-                    raise Refused("a held tag can be in a batch only once")
+                    raise WriteRejected("a held tag can be in a batch only once")
                 self.holds[request.bridge, name].check_turn(target, stamp, clears=value is None)
             elif value is None:
-                raise Refused("only a tag with mode hold can be cleared")
+                raise WriteRejected("only a tag with mode hold can be cleared")
             elif request.id is None:
-                raise Refused("a command needs an id, by which a repeat is known")
+                raise WriteRejected("a command needs an id, by which a repeat is known")
             elif wall_ms() - stamp >= target.rule.expiry * 1000:
-                raise Refused(
+                raise WriteRejected(
                     f"it is older than the tag's expiry of {target.rule.expiry:g} s", "expired"
                 )
             elif stamp < self.journal.horizon_ms:
-                raise Refused("it is older than the journal, so it may have run already")
-        except Refused as refused:
+                raise WriteRejected("it is older than the journal, so it may have run already")
+        except WriteRejected as refused:
             raise _StepRefused(index, refused) from None
         return target

@@ -5,22 +5,22 @@ import contextlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from umhpy._runtime.comparison import Row, either
+from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
-from umhpy._runtime.poll_clock import Metronome
+from umhpy._runtime.poll_clock import PollClock
 from umhpy._runtime.verdict import Affected, Degraded, Idle, Running, Starting, Verdict
 from umhpy._runtime.worker import Snapshot, Worker
-from umhpy._tags.table import LiveTags
+from umhpy._tags.table import TagTable
 from umhpy._util.text import count
-from umhpy._writes.access import Access, DeviceState
-from umhpy._writes.device_writer import Wire
-from umhpy._writes.executor import Sender
+from umhpy._writes.access import DeviceAccess, DeviceState
+from umhpy._writes.device_writer import DeviceWriter
+from umhpy._writes.executor import WriteExecutor
 from umhpy._writes.heartbeat import Heartbeat
-from umhpy._writes.hold_reconciler import Keeper
-from umhpy._writes.lease_watchdog import Locker
-from umhpy._writes.request import Refused
-from umhpy._writes.service import Desk
-from umhpy._writes.writable_tag import Target
+from umhpy._writes.hold_reconciler import HoldReconciler
+from umhpy._writes.lease_watchdog import LeaseWatchdog
+from umhpy._writes.request import WriteRejected
+from umhpy._writes.service import WriteService
+from umhpy._writes.writable_tag import WritableTag
 
 _NOTHING = Idle("it has no writable tags")
 _HOLDS_SHOWN = 100
@@ -30,10 +30,10 @@ _LOOKING = "looking at what the device holds"
 @dataclass(frozen=True)
 class WriteConfig:
     device: DeviceState
-    access: Access
-    live: LiveTags
-    desk: Desk
-    metronome: Metronome
+    access: DeviceAccess
+    table: TagTable
+    service: WriteService
+    poll_clock: PollClock
 
 
 class WriteSeen(NamedTuple):
@@ -52,44 +52,48 @@ class WriteSeen(NamedTuple):
 class WriteFlow(Worker[WriteConfig, WriteSeen | None]):
     initial = Starting(_LOOKING)
     start_timeout = 30.0
-    _parts: tuple[WriteConfig, Keeper, Locker, list[Heartbeat]] | None = None
+    _parts: tuple[WriteConfig, HoldReconciler, LeaseWatchdog, list[Heartbeat]] | None = None
 
     @property
     def meter(self) -> Meter | None:
-        lane = self.config.desk.lanes.get(self.config.live.source.name)
-        return lane.meter if lane and lane.live.source.writable else None
+        queue = self.config.service.queues.get(self.config.table.configured.name)
+        return queue.meter if queue and queue.table.configured.writable else None
 
     async def run(self) -> None:
         config = self.config
-        if not (tags := config.live.source.writable):
+        if not (tags := config.table.configured.writable):
             await asyncio.Event().wait()
-        lane = config.desk.lanes[config.live.source.name]
-        wire = Wire(config.device, config.access, config.live, lane)
-        keeper = Keeper(config.desk, lane, wire, self.wake)
-        locker = Locker(config.desk.holds, lane, wire, self.wake)
+        queue = config.service.queues[config.table.configured.name]
+        wire = DeviceWriter(config.device, config.access, config.table, queue)
+        keeper = HoldReconciler(config.service, queue, wire, self.wake)
+        locker = LeaseWatchdog(config.service.holds, queue, wire, self.wake)
         beats = [Heartbeat(name, wire) for name, rule in tags.items() if rule.mode == "heartbeat"]
         self._parts = config, keeper, locker, beats
         self.wake()
         async with config.device.in_use:
             try:
                 async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(Sender(config.desk, lane, wire).run())
-                    tasks.create_task(keeper.run(config.metronome))
+                    tasks.create_task(WriteExecutor(config.service, queue, wire).run())
+                    tasks.create_task(keeper.run(config.poll_clock))
                     tasks.create_task(locker.run())
                     for beat in beats:
-                        tasks.create_task(beat.run(config.metronome, self.wake))
+                        tasks.create_task(beat.run(config.poll_clock, self.wake))
             except asyncio.CancelledError:
                 await locker.finish()
                 raise
 
     async def observe(self) -> WriteSeen | None:
         config = self.config
-        if not config.live.source.writable:
+        if not config.table.configured.writable:
             return None
         if not self._parts or self._parts[0] is not config:
             return WriteSeen()
         _, keeper, locker, beats = self._parts
-        journal, device, now = config.desk.journal, config.device, asyncio.get_running_loop().time()
+        journal, device, now = (
+            config.service.journal,
+            config.device,
+            asyncio.get_running_loop().time(),
+        )
         problems = list(locker.problems.items())
         problems += [(name, w.problem) for name, w in keeper.watches.items() if w.problem]
         problems += [(beat.name, beat.problem) for beat in beats if beat.problem]
@@ -132,19 +136,19 @@ class WriteFlow(Worker[WriteConfig, WriteSeen | None]):
             return Idle(f"about to write {count(seen.kept, 'value')}")
         return Running(f"keeping {count(seen.proven, 'value')}")
 
-    def _compare(self, seen: WriteSeen | None) -> list[Row]:
-        live, holds = self.config.live, self.config.desk.holds
-        rows = [Row("writable tags", len(live.source.writable), None)]
+    def _compare(self, seen: WriteSeen | None) -> list[Comparison]:
+        table, holds = self.config.table, self.config.service.holds
+        rows = [Comparison("writable tags", len(table.configured.writable), None)]
         if seen:
-            rows.append(either("journal", "works", not seen.journal_error, "fails"))
-        names = [name for name, rule in live.source.writable.items() if rule.mode == "hold"]
+            rows.append(expect("journal", "works", not seen.journal_error, "fails"))
+        names = [name for name, rule in table.configured.writable.items() if rule.mode == "hold"]
         for name in names[:_HOLDS_SHOWN]:
-            with contextlib.suppress(Refused, KeyError):
-                target = Target(live.spec, name)
-                if (held := holds[live.spec.name, name].desired(target)) is not None:
-                    value, desired = live.value(name), target.shown(target.raw(held), name)
-                    rows.append(Row(name, desired, "not known" if value is None else value))
+            with contextlib.suppress(WriteRejected, KeyError):
+                target = WritableTag(table.spec, name)
+                if (held := holds[table.spec.name, name].desired(target)) is not None:
+                    value, desired = table.value(name), target.shown(target.raw(held), name)
+                    rows.append(Comparison(name, desired, "not known" if value is None else value))
         return rows
 
     async def try_journal(self) -> None:
-        await self.config.desk.journal.write([("UPDATE horizon SET time_ms = time_ms + 1", ())])
+        await self.config.service.journal.write([("UPDATE horizon SET time_ms = time_ms + 1", ())])

@@ -11,45 +11,45 @@ from umhpy._plugin.names import mapped
 from umhpy._plugin.tag import scaling
 from umhpy._plugin.writing import ValueType
 from umhpy._tags.table import rule_of
-from umhpy._writes.request import Refused
+from umhpy._writes.request import WriteRejected
 
 
-class Target:
+class WritableTag:
     """`spec` has the tags as the device has listed them. Its methods raise Refused."""
 
     def __init__(self, spec: BridgeSpec, name: str) -> None:
         if name not in spec.tags:
-            raise Refused("there is no such tag")
+            raise WriteRejected("there is no such tag")
         self.spec, self.name, self.tag = spec, name, spec.tags[name]
         if not self.tag.write:
-            raise Refused("the tag has no `write` in the config")
+            raise WriteRejected("the tag has no `write` in the config")
         self.rule = self.tag.write
         #: The tag that shows that a write has taken effect.
-        self.witness = mapped(self.rule.verify_tag) if self.rule.verify_tag else name
+        self.readback_tag = mapped(self.rule.verify_tag) if self.rule.verify_tag else name
 
     def kind(self, name: str | None = None) -> ValueType | None:
         if (name := name or self.name) not in self.spec.tags:
-            raise Refused(f"{name} is no single value")
+            raise WriteRejected(f"{name} is no single value")
         try:
             return self.spec.driver.value_type(self.spec.whole(), name)
         except TagError as error:
-            raise Refused(str(error)) from None
+            raise WriteRejected(str(error)) from None
 
     def raw(self, value: Value) -> Value:
         try:
             return encoding.checked(value, self.tag, self.kind())
         except ValueError as error:
-            raise Refused(f"{json.dumps(value)[:50]} cannot be written: {error}") from None
+            raise WriteRejected(f"{json.dumps(value)[:50]} cannot be written: {error}") from None
 
     def expected(self, value: Value) -> Value:
         """The raw value that the witness has once `value` is in place."""
-        if self.witness == self.name:
+        if self.readback_tag == self.name:
             return self.raw(value)
-        kind = self.kind(self.witness)
+        kind = self.kind(self.readback_tag)
         try:
-            return encoding.encoded(value, self.spec.tags[self.witness], kind, nearest=True)
+            return encoding.encoded(value, self.spec.tags[self.readback_tag], kind, nearest=True)
         except ValueError as error:
-            raise Refused(f"its verify_tag could never show it: {error}") from None
+            raise WriteRejected(f"its verify_tag could never show it: {error}") from None
 
     @property
     def safe(self) -> Value | None:
@@ -70,7 +70,7 @@ class Target:
         return rule_of(self.spec.tags[name]).convert(raw)
 
 
-def place_of(spec: BridgeSpec, name: str) -> str:
+def address_fingerprint(spec: BridgeSpec, name: str) -> str:
     """Differs when a configured tag is moved, to another address or another device."""
     columns: dict[str, Any] = {"protocol": spec.protocol, "device": spec.connection.device}
     return json.dumps(columns | dict(spec.driver.describe(spec.whole(), name)), sort_keys=True)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from umhpy import Supervisor
 from umhpy._plans.agent import Agent
-from umhpy._plans.agent_service import Post, Site
+from umhpy._plans.agent_service import AgentService, Site
 from umhpy._plans.controller import Contact, Controller, Run
 from umhpy._plans.messages import Assignment, Offer, Refusal, Task, Unreachable
 from umhpy._plans.record import Record
-from umhpy._plans.run_state import Course
+from umhpy._plans.run_state import RunState
 from umhpy._plugin.step import Step, StepFailed
 
 LEASE = 4.0
@@ -84,7 +84,7 @@ class Machine:
 
     async def start(self):
         self.disk = Disk(self.disk.text)
-        self.post = Post(Site(self.disk, self.kinds, Path(), None))
+        self.post = AgentService(Site(self.disk, self.kinds, Path(), None))
         self.supervisor = await Supervisor(Agent, self.post, watchdog=None).__aenter__()
 
     async def kill(self):
@@ -141,7 +141,7 @@ class World:
         names = [f"agent{n}" for n in range(random.randint(1, 3))]
         self.machines = {name: Machine(self, self._assignment(name)) for name in names}
         self.last = len(self.stages) - 1
-        self.course = Course(
+        self.course = RunState(
             run="run",
             name="plan",
             stages=self.stages,

@@ -5,14 +5,14 @@ import asyncio
 import pytest
 from runtime_rig import now, virtual
 
-from umhpy._runtime.poll_clock import Metronome
+from umhpy._runtime.poll_clock import PollClock
 from umhpy._util import text
 
 
 @virtual
 async def test_a_pace_skips_and_counts_the_beats_that_a_round_overran():
     beats = []
-    with Metronome().pace(1) as pace:
+    with PollClock().pace(1) as pace:
         for work in [0.3, 2.5, 0, 0]:
             await pace.beat()
             beats.append(now())
@@ -23,7 +23,7 @@ async def test_a_pace_skips_and_counts_the_beats_that_a_round_overran():
 
 @virtual
 async def test_the_first_beat_of_a_pace_is_not_lost_to_another_pace():
-    metronome = Metronome()
+    metronome = PollClock()
     with metronome.pace(60) as one, metronome.pace(60) as other:
         await one.beat()
         await other.beat()
@@ -32,9 +32,9 @@ async def test_the_first_beat_of_a_pace_is_not_lost_to_another_pace():
 
 def test_a_secret_that_contains_an_earlier_one_is_masked_whole():
     try:
-        text.hide(["hunter"])
-        text.hide(["hunter-2024", "ab"])
-        assert text.clean("hunter-2024, hunter, ab") == "***, ***, ab"
+        text.register_secrets(["hunter"])
+        text.register_secrets(["hunter-2024", "ab"])
+        assert text.sanitize("hunter-2024, hunter, ab") == "***, ***, ab"
     finally:
-        text.hide([])
-        text.hide([])
+        text.register_secrets([])
+        text.register_secrets([])

@@ -20,9 +20,9 @@ from umhpy._config.load import load
 from umhpy._config.problems import BadConfig, Place, Problem, bad
 from umhpy._config.source import read_all
 from umhpy._config.specs import Config
-from umhpy._plugin.registry import Registry
+from umhpy._plugin.registry import PluginRegistry
 from umhpy._util.atomic_file import write_synced
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 
 MAX_BYTES = 1 << 20
 
@@ -49,7 +49,9 @@ class Saved(NamedTuple):
 class Editor:
     """The files as they are now. Its methods raise CannotEdit, and BadConfig about a new text."""
 
-    def __init__(self, main: Path, registry: Registry, running: Config, data_dir: Path) -> None:
+    def __init__(
+        self, main: Path, registry: PluginRegistry, running: Config, data_dir: Path
+    ) -> None:
         self.versions = Versions(data_dir)
         self._hider = Hider(self.versions.key())
         self._registry = registry
@@ -225,7 +227,7 @@ class Editor:
                 replaced = self.versions.keep(file, old, typed)
                 replace_file(path, old, data)
             except OSError as error:
-                raise CannotEdit("disk", f"cannot save {file}: {in_words(error)}") from None
+                raise CannotEdit("disk", f"cannot save {file}: {format_error(error)}") from None
         return Saved(file, self._hider.digest(data), changes, replaced)
 
 

@@ -4,7 +4,7 @@ from umhpy._plans.steps.configs import Apply, Healthy, Restore
 from umhpy._plans.steps.programs import Exec
 from umhpy._plans.steps.simulation import Simulate, SimulateLine
 from umhpy._plans.steps.tags import Expect, Write
-from umhpy._plugin.registry import Registry
+from umhpy._plugin.registry import PluginRegistry
 from umhpy._plugin.step import Step
 
 _OWN: dict[str, type[Step]] = {
@@ -19,6 +19,6 @@ _OWN: dict[str, type[Step]] = {
 }
 
 
-def kinds(registry: Registry) -> dict[str, type[Step]]:
+def kinds(registry: PluginRegistry) -> dict[str, type[Step]]:
     """A plugin cannot take the name of one of ours."""
     return _OWN | {name: kind for name, kind in registry.steps.items() if name not in _OWN}

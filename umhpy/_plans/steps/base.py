@@ -7,7 +7,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from umhpy._plans.messages import Unreachable
-from umhpy._plans.step_execution import Scene
+from umhpy._plans.step_execution import StepExecution
 from umhpy._plugin.model import Duration
 from umhpy._plugin.step import Step, StepContext
 
@@ -18,11 +18,11 @@ class OwnStep(Step):
     needs_exec: ClassVar[bool] = False
 
     async def run(self, context: StepContext) -> None:
-        assert isinstance(context, Scene)
+        assert isinstance(context, StepExecution)
         await self.play(context)
 
     @abstractmethod
-    async def play(self, scene: Scene) -> None: ...
+    async def play(self, scene: StepExecution) -> None: ...
 
 
 class Wait(OwnStep):
@@ -35,10 +35,10 @@ class Wait(OwnStep):
         return 30.0 + self.lasting
 
     @abstractmethod
-    async def check(self, scene: Scene) -> str:
+    async def check(self, scene: StepExecution) -> str:
         """Says what it has seen. Raises Unreachable if that is not what is wanted."""
 
-    async def play(self, scene: Scene) -> None:
+    async def play(self, scene: StepExecution) -> None:
         clock, since = asyncio.get_running_loop().time, None
 
         async def ask() -> str:

@@ -5,7 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from umhpy._plans.messages import Unreachable
-from umhpy._plans.step_execution import Scene
+from umhpy._plans.step_execution import StepExecution
 from umhpy._plans.steps.base import OwnStep, Wait
 
 
@@ -18,7 +18,7 @@ class Apply(OwnStep):
     #: The config's file that it replaces, if not the main one.
     to: str | None = None
 
-    async def play(self, scene: Scene) -> None:
+    async def play(self, scene: StepExecution) -> None:
         before = scene.changes
         await scene.patiently(
             lambda: scene.gateway.apply(
@@ -30,7 +30,7 @@ class Apply(OwnStep):
 
 
 class Restore(OwnStep):
-    async def play(self, scene: Scene) -> None:
+    async def play(self, scene: StepExecution) -> None:
         if not scene.changes:
             scene.log("the plan has not changed the config")
             return
@@ -46,7 +46,7 @@ class Healthy(Wait):
 
     worker: str = Field("instance", min_length=1, max_length=1000)
 
-    async def check(self, scene: Scene) -> str:
+    async def check(self, scene: StepExecution) -> str:
         health, reason = await scene.gateway.health(self.worker)
         if health != "healthy":
             said = "is not healthy" if health == "neutral" else f"is {health}"

@@ -6,7 +6,7 @@ import struct
 from collections.abc import AsyncIterator, Mapping
 
 from umhpy._plugin.step import StepFailed
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 
 _ILLEGAL_FUNCTION, _ILLEGAL_ADDRESS, _ILLEGAL_VALUE = 1, 2, 3
 # By function: the table, numbered as the function that reads it is, and the most it may cover.
@@ -28,7 +28,7 @@ class Device:
         try:
             server = await asyncio.start_server(self._serve, "127.0.0.1", port)
         except OSError as error:
-            raise StepFailed(f"cannot listen on port {port}: {in_words(error)}") from None
+            raise StepFailed(f"cannot listen on port {port}: {format_error(error)}") from None
         try:
             yield
         finally:

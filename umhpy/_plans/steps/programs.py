@@ -13,11 +13,11 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from umhpy._plans.agent import KEPT_GRACE
 from umhpy._plans.messages import GRACE
 from umhpy._plans.output import MAX_LINE
-from umhpy._plans.step_execution import Scene
+from umhpy._plans.step_execution import StepExecution
 from umhpy._plans.steps.base import OwnStep
 from umhpy._plugin.step import StepFailed
-from umhpy._util.errors import in_words
-from umhpy._util.process_group import Tethered
+from umhpy._util.errors import format_error
+from umhpy._util.process_group import ProcessGroup
 from umhpy._util.text import count
 
 # What a program may print in a second. Of the rest, only the last lines are kept.
@@ -58,7 +58,7 @@ class Exec(OwnStep):
     def default_timeout(self) -> float:
         return 600.0
 
-    async def play(self, scene: Scene) -> None:
+    async def play(self, scene: StepExecution) -> None:
         if not self.background:
             async with self._running(scene, GRACE) as program:
                 await _succeeds(program)
@@ -73,18 +73,18 @@ class Exec(OwnStep):
         await asyncio.wait([await scene.leave_running(stay)], timeout=_FIRST_MOMENT)
 
     @contextlib.asynccontextmanager
-    async def _running(self, scene: Scene, grace: float) -> AsyncIterator[Tethered]:
+    async def _running(self, scene: StepExecution, grace: float) -> AsyncIterator[ProcessGroup]:
         # So that `umhpy` is found, also where its virtual environment is not activated.
         path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
         environment = {**os.environ, "PATH": path, **self.env}
         source, sink = os.pipe()
         with contextlib.closing(_Reader(source, scene.log)):
             try:
-                program = Tethered(
+                program = ProcessGroup(
                     self.command, cwd=scene.folder, env=environment, stdout=sink, stderr=sink
                 )
             except OSError as error:
-                raise StepFailed(f"cannot start the program: {in_words(error)}") from None
+                raise StepFailed(f"cannot start the program: {format_error(error)}") from None
             finally:
                 os.close(sink)
             try:
@@ -93,7 +93,7 @@ class Exec(OwnStep):
                 await program.end(grace)
 
 
-async def _succeeds(program: Tethered) -> None:
+async def _succeeds(program: ProcessGroup) -> None:
     if await program.wait():
         raise StepFailed(f"the program {program.ending}")
 

@@ -8,12 +8,12 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from umhpy._plans.step_execution import Scene
+from umhpy._plans.step_execution import StepExecution
 from umhpy._plans.steps.base import OwnStep
 from umhpy._plans.steps.device import Device
 from umhpy._plugin.model import Integer
 from umhpy._plugin.step import StepFailed
-from umhpy._util.errors import in_words
+from umhpy._util.errors import format_error
 
 _Address = Annotated[Integer, Field(ge=0, le=0xFFFF)]
 _Registers = dict[_Address, Annotated[Integer, Field(ge=-0x8000, le=0xFFFF)]]
@@ -30,7 +30,7 @@ class Simulate(OwnStep):
     coil: dict[_Address, bool] = Field({})
     discrete: dict[_Address, bool] = Field({})
 
-    async def play(self, scene: Scene) -> None:
+    async def play(self, scene: StepExecution) -> None:
         device = Device(self.coil, self.discrete, self.holding, self.input)
         await scene.keep(device.serving(self.port))
         scene.log(f"a Modbus device listens on 127.0.0.1:{self.port}")
@@ -44,7 +44,7 @@ class SimulateLine(OwnStep):
 
     folder: str = Field(min_length=1)
 
-    async def play(self, scene: Scene) -> None:
+    async def play(self, scene: StepExecution) -> None:
         # It brings an OPC UA server along, which takes seconds to import on a small machine.
         await asyncio.to_thread(importlib.import_module, "umhpy._simulators.line")
         from umhpy._simulators.line import simulated_line
@@ -56,5 +56,5 @@ class SimulateLine(OwnStep):
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise StepFailed(f"cannot make the folder: {in_words(error)}") from None
+            raise StepFailed(f"cannot make the folder: {format_error(error)}") from None
         scene.log(f"the line runs, and its config is {await scene.keep(simulated_line(folder, 0))}")

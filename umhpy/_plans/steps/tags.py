@@ -9,7 +9,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, PrivateAttr, model_validator
 
 from umhpy._plans.messages import Unreachable
-from umhpy._plans.step_execution import Scene
+from umhpy._plans.step_execution import StepExecution
 from umhpy._plans.steps.base import OwnStep, Wait
 from umhpy._plugin import names
 from umhpy._plugin.driver import Value
@@ -45,7 +45,7 @@ class Write(OwnStep):
             raise ValueError("takes either a value or `clear: true`")
         return self
 
-    async def play(self, scene: Scene) -> None:
+    async def play(self, scene: StepExecution) -> None:
         value: Value | None = self.value
         if self.value is not None:
             tag = await scene.patiently(lambda: scene.gateway.tag(self.bridge, self.tag))
@@ -76,7 +76,7 @@ class Expect(Wait):
             raise ValueError("min is above max")
         return self
 
-    async def check(self, scene: Scene) -> str:
+    async def check(self, scene: StepExecution) -> str:
         tag, now = await scene.gateway.tag(self.bridge, self.tag), asyncio.get_running_loop().time()
         self._first = began, first_ms = self._first or (now, tag.time_ms)
         if tag.quality != "good" or tag.value is None:

@@ -7,13 +7,15 @@ import subprocess
 from urllib.parse import quote, urlsplit
 
 from umhpy._plugin.program.settings import ProgramSettings
-from umhpy._util.errors import in_words
-from umhpy._util.process_group import Tethered
+from umhpy._util.errors import format_error
+from umhpy._util.process_group import ProcessGroup
 
 
-def started(command: tuple[str, ...], settings: ProgramSettings, output: int) -> Tethered:
+def started(command: tuple[str, ...], settings: ProgramSettings, output: int) -> ProcessGroup:
     env = os.environ | settings.variables
-    return Tethered(command, cwd=settings.folder, env=env, stdout=output, stderr=subprocess.STDOUT)
+    return ProcessGroup(
+        command, cwd=settings.folder, env=env, stdout=output, stderr=subprocess.STDOUT
+    )
 
 
 async def failure_of(settings: ProgramSettings) -> str | None:
@@ -30,7 +32,7 @@ async def failure_of(settings: ProgramSettings) -> str | None:
     except TimeoutError:
         return f"it takes longer than {check.timeout:g} s"
     except (OSError, ValueError) as error:
-        return in_words(error)
+        return format_error(error)
 
 
 async def _ask(url: str) -> str | None:

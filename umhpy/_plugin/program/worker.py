@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from umhpy._plugin.program.check import failure_of, started
 from umhpy._plugin.program.settings import ProgramSettings
-from umhpy._runtime.comparison import Row, either
+from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.verdict import Degraded, Running, Starting, Verdict
 from umhpy._runtime.worker import Snapshot, Worker
 from umhpy._util.backoff import new_backoff
-from umhpy._util.errors import in_words
-from umhpy._util.process_group import Tethered
-from umhpy._util.text import clean
+from umhpy._util.errors import format_error
+from umhpy._util.process_group import ProcessGroup
+from umhpy._util.text import sanitize
 
 log = logging.getLogger("umhpy")
 
@@ -47,7 +47,7 @@ class Program(Worker[ProgramSettings, ProgramSeen]):
 
     def __init__(self, config: ProgramSettings) -> None:
         super().__init__(config)
-        self._running: tuple[Tethered, ProgramSettings] | None = None
+        self._running: tuple[ProcessGroup, ProgramSettings] | None = None
         self._reader: asyncio.Task[None] | None = None
         self._trouble: str | None = None
         self._last_line = ""
@@ -102,12 +102,12 @@ class Program(Worker[ProgramSettings, ProgramSeen]):
             return Degraded(f"{name}: {seen.trouble}")
         return Starting(f"waiting for {name} to pass its check: {seen.failure}")
 
-    def _compare(self, seen: ProgramSeen) -> list[Row]:
+    def _compare(self, seen: ProgramSeen) -> list[Comparison]:
         runs = seen.is_running and not seen.is_outdated
         return [
-            either("program", "running", runs, "not running"),
-            either("check", "passes", runs and not seen.failure, seen.failure or "not made"),
-            Row("restarts", None, max(self._restarts, 0)),
+            expect("program", "running", runs, "not running"),
+            expect("check", "passes", runs and not seen.failure, seen.failure or "not made"),
+            Comparison("restarts", None, max(self._restarts, 0)),
         ]
 
     async def start(self) -> None:
@@ -122,7 +122,7 @@ class Program(Worker[ProgramSettings, ProgramSeen]):
             program = started(self.config.command, self.config, subprocess.PIPE)
         except OSError as error:
             what = "its folder" if error.filename == self.config.folder else "its program"
-            self._trouble = f"it cannot be started, because of {what}: {in_words(error)}"
+            self._trouble = f"it cannot be started, because of {what}: {format_error(error)}"
             self._backoff.fail(self._clock())
             return
         self._running, self._restarts = (program, self.config), self._restarts + 1
@@ -153,7 +153,7 @@ class Program(Worker[ProgramSettings, ProgramSeen]):
     def _with_last_line(self, text: str) -> str:
         return f"{text}, after saying: {self._last_line}" if self._last_line else text
 
-    async def _log_output(self, program: Tethered) -> None:
+    async def _log_output(self, program: ProcessGroup) -> None:
         reader, name = asyncio.StreamReader(), Path(self.config.command[0]).name
         pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
             lambda: asyncio.StreamReaderProtocol(reader), program.process.stdout
@@ -177,4 +177,4 @@ class Program(Worker[ProgramSettings, ProgramSeen]):
 
 
 def _text(line: bytes) -> str:
-    return clean(line[:_LONGEST_LINE].decode("utf-8", "replace").strip())
+    return sanitize(line[:_LONGEST_LINE].decode("utf-8", "replace").strip())

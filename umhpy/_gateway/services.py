@@ -10,16 +10,16 @@ from typing import TypeVar
 from umhpy._config.editing.editor import Editor
 from umhpy._config.specs import Config
 from umhpy._devices.link import Links
-from umhpy._isolation.child_process import Host
-from umhpy._plugin.registry import Registry
+from umhpy._isolation.child_process import ChildProcess
+from umhpy._plugin.registry import PluginRegistry
 from umhpy._runtime.engine import Engine
-from umhpy._runtime.poll_clock import Metronome
-from umhpy._runtime.recent_logs import Logbook
+from umhpy._runtime.poll_clock import PollClock
+from umhpy._runtime.recent_logs import RecentLogs
 from umhpy._store.cursors import Cursors
 from umhpy._store.store import Store
-from umhpy._tags.registry import Catalog
+from umhpy._tags.registry import TagRegistry
 from umhpy._util import text
-from umhpy._writes.service import Desk
+from umhpy._writes.service import WriteService
 
 log = logging.getLogger("umhpy")
 
@@ -28,23 +28,23 @@ _NAMED_IN_LOG = 10
 _EDITOR_KEPT = 30.0
 
 
-class Hub:
-    def __init__(self, main: Path, config: Config, registry: Registry, engine: Engine) -> None:
+class Services:
+    def __init__(self, main: Path, config: Config, plugins: PluginRegistry, engine: Engine) -> None:
         #: The config's main file.
         self.main = main
         self.config = config
-        self.registry = registry
+        self.plugins = plugins
         self.engine = engine
         #: It stays as it is until the next start.
         self.data_dir = config.data_dir
         self.store = Store(config.data_dir)
         self.cursors = Cursors(self.store)
-        self.catalog = Catalog(self.store)
-        self.desk = Desk(config.data_dir, self.store)
-        self.logbook = Logbook()
+        self.tags = TagRegistry(self.store)
+        self.writes = WriteService(config.data_dir, self.store)
+        self.logs = RecentLogs()
         self.links = Links()
-        self.hosts: dict[str, Host] = {}
-        self.metronome = Metronome()
+        self.processes: dict[str, ChildProcess] = {}
+        self.poll_clock = PollClock()
         self._editing = ThreadPoolExecutor(1, "umhpy-editor")
         self._editor: Editor | None = None
         self._forgetting: asyncio.TimerHandle | None = None
@@ -55,7 +55,7 @@ class Hub:
 
         def in_turn() -> _T:
             if not ((editor := self._editor) and editor.is_current(self.config)):
-                editor = self._editor = Editor(self.main, self.registry, self.config, self.data_dir)
+                editor = self._editor = Editor(self.main, self.plugins, self.config, self.data_dir)
             return work(editor)
 
         try:
@@ -74,7 +74,7 @@ class Hub:
         changed = self._desire(config)
         if any(path.removeprefix("outputs/") in config.outputs for path in changed):
             # It may be another broker, which has never heard of the tags.
-            self.catalog.announce(values=True)
+            self.tags.announce(values=True)
         if changed:
             more = f" and {len(changed) - _NAMED_IN_LOG} more" * (len(changed) > _NAMED_IN_LOG)
             log.info("the config has changed: %s%s", ", ".join(changed[:_NAMED_IN_LOG]), more)
@@ -83,12 +83,12 @@ class Hub:
     def _desire(self, config: Config) -> list[str]:
         """Returns the paths whose desired state has changed."""
         tree, self.config = self.engine.tree, config
-        text.hide(config.secrets)
-        self.hosts = {
-            name: self.hosts.get(name) or Host(name, self.engine, self.data_dir)
+        text.register_secrets(config.secrets)
+        self.processes = {
+            name: self.processes.get(name) or ChildProcess(name, self.engine, self.data_dir)
             for name in config.processes
         }
-        for host in self.hosts.values():
+        for host in self.processes.values():
             host.hide(config.secrets)
         version = tree.version
         tree.replace("desired", list(config.desired().items()))
@@ -105,7 +105,7 @@ class Hub:
         if changed:
             # What waits for an entry whose plugin is broken is kept until that is mended.
             self.cursors.use([*config.outputs, *config.unusable_in("outputs")])
-            self.catalog.use(config.bridges)
-            self.desk.use(self.catalog.bridges, spared=config.unusable_in("bridges"))
+            self.tags.use(config.bridges)
+            self.writes.use(self.tags.bridges, unusable=config.unusable_in("bridges"))
             self.store.commit()
         return changed
