@@ -8,7 +8,7 @@ from itertools import islice
 from umhpy._api.http import Response
 from umhpy._api.routing import Call, Route
 from umhpy._gateway.services import Services
-from umhpy._runtime.details import meter_of
+from umhpy._runtime.details import worker_meter
 from umhpy._store.usage import usage
 from umhpy._util.clock import wall_ms
 from umhpy._util.memory import resident
@@ -50,7 +50,7 @@ def _of_workers(services: Services) -> Iterator[str]:
         )
     failures = ((labels, node.reporter.failures) for labels, node in nodes.items())
     yield from _family("umhpy_worker_failures_total", "Times that it became degraded.", failures)
-    meters = {labels: meter for labels, node in nodes.items() if (meter := meter_of(node))}
+    meters = {labels: meter for labels, node in nodes.items() if (meter := worker_meter(node))}
     for what, means in _COUNTED.items():
         totals = ((labels, m.total) for labels, m in meters.items() if m.counts == what)
         yield from _family(f"umhpy_{what}_total", means, totals)

@@ -16,9 +16,10 @@ from umhpy._config.api_locator import CERTIFICATE_FILE, TOKEN_FILE, URL_FILE
 from umhpy._config.files import Stamp, stamp
 from umhpy._config.models import ApiSettings, ApiTls, split_listen
 from umhpy._gateway.services import Services
+from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.verdict import Degraded, Running, Starting, Verdict
-from umhpy._runtime.worker import Child, Snapshot, Worker
+from umhpy._runtime.worker import Child, Snapshot
 from umhpy._util.atomic_file import write_atomically
 from umhpy._util.errors import format_error
 
@@ -46,7 +47,7 @@ class ApiSeen(NamedTuple):
     has_new_certificate: bool
 
 
-class ApiWorker(Worker[ApiConfig, ApiSeen]):
+class ApiWorker(BuiltinWorker[ApiConfig, ApiSeen]):
     _server: Server | None = None
     _serving: ApiSettings | None = None
     _granted: tuple[ApiSettings, str] | None = None
@@ -72,7 +73,7 @@ class ApiWorker(Worker[ApiConfig, ApiSeen]):
             return Degraded(f"{seen.error}; the certificate from before is still served", do)
         return Running(f"listening on {seen.url}", do)
 
-    def _compare(self, seen: ApiSeen) -> list[Comparison]:
+    def compare(self, seen: ApiSeen) -> list[Comparison]:
         settings = self.config.settings
         return [
             expect("listening on", settings.listen, seen.serving == settings, "nothing"),

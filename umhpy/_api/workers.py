@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from umhpy._api.http import STREAMS, HttpError, Response, as_json, in_pieces
 from umhpy._api.routing import Call, Route
-from umhpy._runtime import details
+from umhpy._runtime.details import worker_details, worker_meter
 from umhpy._runtime.engine import Engine
 from umhpy._util.clock import wall_ms
 
@@ -27,7 +27,7 @@ async def _worker(call: Call) -> Response:
     path = call.parts["path"]
     if not (node := call.services.engine.nodes.get(path)):
         raise HttpError(404, "there is no such worker")
-    report, meter = node.report(), details.meter_of(node)
+    report, meter = node.report(), worker_meter(node)
     about = {
         "now_ms": wall_ms(),
         "worker": asdict(report),
@@ -35,7 +35,7 @@ async def _worker(call: Call) -> Response:
         "meter": meter and asdict(meter),
         "logs": call.services.logs.lines(path if node.parent else None),
     }
-    return as_json(about | await details.of(node))
+    return as_json(about | await worker_details(node))
 
 
 async def _changes(call: Call) -> Response:

@@ -22,6 +22,7 @@ from umhpy._config.validation import Validator
 from umhpy._plugin.driver import Driver, Findings
 from umhpy._plugin.errors import TagError
 from umhpy._plugin.registry import PluginRegistry
+from umhpy._util.capabilities import overrides
 from umhpy._util.errors import format_error
 from umhpy._util.text import count, mask, printable, register_secrets, sanitize
 
@@ -33,7 +34,7 @@ _BAR = 30
 def main(arguments: argparse.Namespace) -> int:
     words: list[str] = arguments.words
     drivers = {
-        name: d for name, d in PluginRegistry().drivers.items() if d.browse is not Driver.browse
+        name: d for name, d in PluginRegistry().drivers.items() if overrides(d, Driver.browse)
     }
     by_scheme = {scheme: name for name, driver in drivers.items() for scheme in driver.schemes}
     known = ", ".join(f"{scheme}://" for scheme in by_scheme)

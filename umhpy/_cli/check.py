@@ -17,6 +17,7 @@ from umhpy._outputs.message_renderer import any_of
 from umhpy._plugin.driver import Driver
 from umhpy._plugin.registry import PluginRegistry
 from umhpy._plugin.tag import Tag, scaling
+from umhpy._util.capabilities import overrides
 from umhpy._util.text import count, register_secrets, sanitize
 
 # Devices take time to answer, so a line that is this full on paper is too full in practice.
@@ -77,7 +78,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _idle_patterns(config: Config, topics: list[str]) -> list[str]:
     # Such a device may list more tags than the config has.
-    if any(spec.driver.discover is not Driver.discover for spec in config.bridges.values()):
+    if any(overrides(spec.driver, Driver.discover) for spec in config.bridges.values()):
         return []
     return [
         f"outputs.{name}.include: {pattern} matches no tag of the config"

@@ -20,6 +20,7 @@ from umhpy._plugin.driver import Driver, Results
 from umhpy._plugin.errors import TagError
 from umhpy._tags.discovery import DiscoveredTags, discovered
 from umhpy._tags.table import compile_table
+from umhpy._util.capabilities import overrides
 from umhpy._util.text import count, sanitize
 
 Entry = dict[str, Any]
@@ -28,7 +29,7 @@ Entry = dict[str, Any]
 def main(arguments: argparse.Namespace) -> int:
     config = loaded(arguments.config, as_json=arguments.json)
     spec = one_shot.bridge_named(config, arguments.bridge)
-    if arguments.verify and spec.driver.read_singly is Driver.read_singly:
+    if arguments.verify and not overrides(spec.driver, Driver.read_singly):
         raise BadInput(f"--verify is about block reads, which {spec.protocol} does not have")
     entries, withheld = one_shot.run(_read(spec, config.data_dir, arguments.verify))
     bad = sum(entry["quality"].startswith("bad") for entry in entries)
@@ -58,7 +59,7 @@ def _for_people(entry: Entry) -> Entry:
 async def _read(spec: BridgeSpec, data_dir: Path, verify: bool) -> tuple[list[Entry], str | None]:
     async with one_shot.visiting(spec, data_dir) as device:
         found = DiscoveredTags(spec, {}, None)
-        if spec.driver.discover is not Driver.discover:
+        if overrides(spec.driver, Driver.discover):
             found = discovered(spec, await device.call(methodcaller("discover", spec.whole())))
         spec, table = found.spec, compile_table(found.spec, 0)
         index_of = {name: index for index, name in enumerate(spec.tags)}

@@ -25,6 +25,7 @@ from umhpy._plugin import names
 from umhpy._plugin.model import Model
 from umhpy._plugin.output import Output
 from umhpy._plugin.registry import PluginRegistry
+from umhpy._util.capabilities import overrides
 
 
 def load(
@@ -124,7 +125,7 @@ class _Loader:
                     )
 
         unusable = self._plugins.unusable
-        sources = [o.name for o in outputs if o.kind.subscribe is not Output.subscribe]
+        sources = [o.name for o in outputs if overrides(o.kind, Output.subscribe)]
         typed = {names.one_segment(name): name for name in raw.get("bridges", ())}
         for bridge in devices:
             path = ("bridges", typed[bridge.name], "write", "from")

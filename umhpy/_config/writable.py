@@ -6,6 +6,7 @@ from typing import Any
 from umhpy._plugin.driver import Driver, Tags
 from umhpy._plugin.encoding import checked, encoded, typed
 from umhpy._plugin.errors import TagError
+from umhpy._util.capabilities import overrides
 
 
 def faults(driver: type[Driver[Any, Any]], tags: Tags[Any, Any]) -> Iterator[tuple[str, str]]:
@@ -19,7 +20,7 @@ def faults(driver: type[Driver[Any, Any]], tags: Tags[Any, Any]) -> Iterator[tup
 
 def _check(driver: type[Driver[Any, Any]], tags: Tags[Any, Any], name: str) -> None:
     tag, rule = tags[name], tags[name].write
-    if driver.write is Driver.write:
+    if not overrides(driver, Driver.write):
         raise ValueError("its protocol's driver cannot write")
     if rule.verify_tag and tags.named(rule.verify_tag) is None:
         raise ValueError(f"its verify_tag {rule.verify_tag} is no tag of this bridge")

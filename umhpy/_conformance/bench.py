@@ -11,6 +11,7 @@ from umhpy._conformance.proxy import HOST, Proxy
 from umhpy._plugin.driver import Driver, Reading, Tags, Value
 from umhpy._plugin.errors import DeviceError, LinkError, TagError
 from umhpy._plugin.tag import Tag
+from umhpy._util.capabilities import overrides
 from umhpy._util.errors import describe_exception
 
 #: For what should happen at once. It is long only so that a busy machine fails no driver.
@@ -94,7 +95,7 @@ class Link:
 
     async def open(self) -> None:
         await self.expect(self.driver.connect(), "connect()")
-        if type(self.driver).discover is Driver.discover:
+        if not overrides(type(self.driver), Driver.discover):
             return
         whole = Tags(self.settings, dict(self._tags))
         for name, below in (await self.expect(self.driver.discover(whole), "discover()")).items():

@@ -18,6 +18,7 @@ from umhpy._conformance.bench import (
 from umhpy._conformance.proxy import HOST
 from umhpy._plugin.driver import Driver
 from umhpy._plugin.errors import DeviceError, TagError
+from umhpy._util.capabilities import overrides
 
 BLOCKS = (
     "it blocks the event loop, which stops every other bridge; "
@@ -31,7 +32,7 @@ async def plain_read(bench: Bench) -> None:
     values = bench.subject.values
     async with bench.link() as link:
         await link.expect_values(values)
-        if bench.subject.driver.ping is not Driver.ping:
+        if overrides(bench.subject.driver, Driver.ping):
             await link.expect(link.ping(next(iter(values))), "ping()")
         await bench.expect_closed(link, "")
 
@@ -51,7 +52,7 @@ async def silent_device(bench: Bench) -> None:
             if is_second_try:
                 raise Fault(BLOCKS)
     async with bench.link() as link:
-        can_ping = bench.subject.driver.ping is not Driver.ping
+        can_ping = overrides(bench.subject.driver, Driver.ping)
         call = await bench.unanswered(link.ping(first) if can_ping else link.read(first))
         what = "ping()" if can_ping else "read()"
         _judge_silence(await outcome(call, what, _MOMENT), what)

@@ -14,6 +14,7 @@ from umhpy._conformance.bench import BAD, PROMPTLY, WRITABLE, Bench, Fault, Subj
 from umhpy._conformance.proxy import Proxy
 from umhpy._plugin.driver import Driver, DriverBase, Value
 from umhpy._plugin.tag import Tag
+from umhpy._util.capabilities import overrides
 
 _Check = Callable[[Bench], Awaitable[None]]
 _Keys = str | Mapping[str, object]
@@ -58,7 +59,7 @@ def assert_driver_conforms(
     if unknown := sorted(set(only or ()) - set(known)):
         raise ValueError(f"there is no check {unknown[0]!r}; they are {', '.join(known)}")
     if only is None:
-        only = _READING if driver.write is Driver.write else known
+        only = _READING if not overrides(driver, Driver.write) else known
     if len(tags) < 2 or tags[0][1] == tags[1][1]:
         raise ValueError("tags must begin with two whose values differ, so that a mix-up shows")
     if set(only) & set(_WRITING) and (not writable or writable[1] == writable[2]):

@@ -13,6 +13,7 @@ from umhpy._runtime.poll_clock import PollClock
 from umhpy._tags.discovery import discovered
 from umhpy._tags.table import TagTable
 from umhpy._util.backoff import new_backoff
+from umhpy._util.capabilities import overrides
 from umhpy._util.clock import wall_ms
 
 _RETRY_FAILED_AFTER = 5.0
@@ -36,8 +37,8 @@ class Acquisition:
         self._device = device
         self._poll_clock = poll_clock
         self._wake = wake
-        self._discovers = device.driver.discover is not Driver.discover
-        self._subscribes = device.driver.subscribe is not Driver.subscribe
+        self._discovers = overrides(device.driver, Driver.discover)
+        self._subscribes = overrides(device.driver, Driver.subscribe)
         self._failed: dict[str, str] = {}
         self._polled: object = None
         self._is_set_up = self._broken = False

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from umhpy._devices.link import Device, Links, Unavailable
 from umhpy._plugin.errors import TagError
+from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.verdict import Degraded, Idle, Running, Starting, Verdict
-from umhpy._runtime.worker import Snapshot, Worker
+from umhpy._runtime.worker import Snapshot
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class ConnectionSeen(NamedTuple):
     overdue: float | None
 
 
-class ConnectionWorker(Worker[ConnectionConfig, ConnectionSeen]):
+class ConnectionWorker(BuiltinWorker[ConnectionConfig, ConnectionSeen]):
     initial = Starting("connecting")
     # The link has timeouts of its own, but the wait for a turn on it has none.
     action_timeout = 1800.0
@@ -91,7 +92,7 @@ class ConnectionWorker(Worker[ConnectionConfig, ConnectionSeen]):
             return Degraded(f"{device.name} has not replied for {seen.overdue:.0f} s", do)
         return Running(f"{device.name} answers", do)
 
-    def _compare(self, seen: ConnectionSeen) -> list[Comparison]:
+    def compare(self, seen: ConnectionSeen) -> list[Comparison]:
         device = self.config.device
         answers = seen.has_replied and not (seen.error or seen.overdue)
         return [

@@ -13,6 +13,7 @@ from umhpy._plugin.driver import Driver, Tags
 from umhpy._plugin.errors import ConfigError, DeviceError, LinkError, TagError
 from umhpy._runtime.meter import Meter
 from umhpy._util.backoff import new_backoff
+from umhpy._util.capabilities import overrides
 from umhpy._util.errors import describe_exception, format_error
 from umhpy._util.priority_lock import PriorityLock
 from umhpy._util.signal import Signal
@@ -51,7 +52,7 @@ class Device:
         self.offline = spec.offline
         self.name = settings.endpoint or "the device"
         self.link: Link | None = None
-        self.can_ping = driver.ping is not Driver.ping
+        self.can_ping = overrides(driver, Driver.ping)
         #: The shortest time between polls, if it has tags.
         self.poll_interval: float | None = None
         #: What a check asks for.

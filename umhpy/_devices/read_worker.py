@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from umhpy._devices.acquisition import Acquisition
 from umhpy._devices.link import Device
+from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.poll_clock import PollClock
 from umhpy._runtime.verdict import Affected, Degraded, Idle, Running, Starting, Verdict
-from umhpy._runtime.worker import Snapshot, Worker
+from umhpy._runtime.worker import Snapshot
 from umhpy._tags.table import TagTable
 from umhpy._util.errors import describe_exception
 from umhpy._util.text import count, sanitize
@@ -45,7 +46,7 @@ class ReadSeen(NamedTuple):
     note: str = ""
 
 
-class ReadFlow(Worker[ReadConfig, ReadSeen]):
+class ReadFlow(BuiltinWorker[ReadConfig, ReadSeen]):
     initial = Starting(_WAITING)
     # Browsing and subscribing to thousands of tags takes a while.
     start_timeout = 30.0
@@ -127,7 +128,7 @@ class ReadFlow(Worker[ReadConfig, ReadSeen]):
         earlier = f"; {lost} in the past" if seen.lost else ""
         return Running(f"reading {count(seen.tags, 'tag')}{uncertain}{note}{earlier}")
 
-    def _compare(self, seen: ReadSeen) -> list[Comparison]:
+    def compare(self, seen: ReadSeen) -> list[Comparison]:
         table = self.config.table
         flowing = seen.has_values and not (seen.error or seen.stuck or seen.quiet)
         interval = f"{seen.too_short or table.spec.read.interval:g} s"

@@ -8,11 +8,12 @@ from umhpy._devices.link import Device, Links
 from umhpy._devices.workers import device_for, device_workers
 from umhpy._isolation.child_process import ChildProcess
 from umhpy._isolation.remote_bridge import RemoteBridge
+from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.poll_clock import PollClock
 from umhpy._runtime.verdict import Idle, Running, Stopped, Verdict
-from umhpy._runtime.worker import Child, Snapshot, Worker
+from umhpy._runtime.worker import Child, Snapshot
 from umhpy._tags.table import TagTable
 from umhpy._writes.access import LocalAccess
 from umhpy._writes.service import WriteService
@@ -29,7 +30,7 @@ class BridgeConfig:
     host: ChildProcess | None
 
 
-class Bridge(Worker[BridgeConfig, None]):
+class Bridge(BuiltinWorker[BridgeConfig, None]):
     _device: Device | None = None
     _end: RemoteBridge | None = None
     _listed: tuple[BridgeConfig, dict[str, Child]] | None = None
@@ -53,7 +54,7 @@ class Bridge(Worker[BridgeConfig, None]):
         read = s.children["read"]
         return s.children.verdict(read if isinstance(read, Idle) else Running(read.reason))
 
-    def _compare(self, seen: None) -> list[Comparison]:
+    def compare(self, seen: None) -> list[Comparison]:
         table = self.config.table
         spec, (_, good, _, _) = table.spec, table.values.counts()
         return [

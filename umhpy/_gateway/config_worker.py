@@ -11,9 +11,10 @@ from umhpy._config.load import load
 from umhpy._config.problems import BadConfig
 from umhpy._gateway.services import Services
 from umhpy._isolation.handover import handing_over
+from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.verdict import Degraded, Running, Verdict
-from umhpy._runtime.worker import Snapshot, Worker
+from umhpy._runtime.worker import Snapshot
 from umhpy._util.errors import format_error
 
 # Files that have changed are looked at again this much later, and read if they are the same.
@@ -37,7 +38,7 @@ class ConfigSeen(NamedTuple):
     data_dir_moved: bool
 
 
-class ConfigWorker(Worker[ConfigSource, ConfigSeen]):
+class ConfigWorker(BuiltinWorker[ConfigSource, ConfigSeen]):
     action_timeout = 300.0
 
     def __init__(self, config: ConfigSource) -> None:
@@ -77,7 +78,7 @@ class ConfigWorker(Worker[ConfigSource, ConfigSeen]):
             return Degraded("data_dir has changed, which takes a restart", do)
         return Running(f"running {s.config.files.main}", do)
 
-    def _compare(self, seen: ConfigSeen) -> list[Comparison]:
+    def compare(self, seen: ConfigSeen) -> list[Comparison]:
         return [
             Comparison("file", self.config.files.main, None),
             expect("running config", "as saved", not seen.problem, "the last good one"),

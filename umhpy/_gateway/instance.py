@@ -10,10 +10,11 @@ from umhpy._gateway.services import Services
 from umhpy._isolation.worker import ProcessConfig, ProcessWorker
 from umhpy._outputs.connection import OutputConfig
 from umhpy._outputs.worker import OutputWorker
+from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison
 from umhpy._runtime.monitor import monitor
 from umhpy._runtime.verdict import Degraded, Running, Verdict
-from umhpy._runtime.worker import Child, Snapshot, Worker
+from umhpy._runtime.worker import Child, Snapshot
 from umhpy._store.worker import StoreConfig, StoreWorker
 from umhpy._util.text import count
 
@@ -25,7 +26,7 @@ class InstanceConfig:
     upper: Callable[[Services], dict[str, Child]]
 
 
-class Instance(Worker[InstanceConfig, Config]):
+class Instance(BuiltinWorker[InstanceConfig, Config]):
     _listed: tuple[Config, dict[str, Child]] | None = None
 
     async def observe(self) -> Config:
@@ -41,7 +42,7 @@ class Instance(Worker[InstanceConfig, Config]):
         parts = f"{count(len(s.seen.bridges), 'bridge')} and {count(len(s.seen.outputs), 'output')}"
         return s.children.verdict(Running(f"{s.seen.name} runs {parts}"))
 
-    def _compare(self, seen: Config) -> list[Comparison]:
+    def compare(self, seen: Config) -> list[Comparison]:
         nodes = self.config.source.services.engine.nodes
         rows = [Comparison("name", seen.name, None)]
         active = [name for name, spec in seen.bridges.items() if spec.active]

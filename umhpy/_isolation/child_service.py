@@ -15,7 +15,7 @@ from umhpy._devices.workers import device_for, device_workers
 from umhpy._isolation.rpc import RpcChannel
 from umhpy._plugin.driver import Value
 from umhpy._plugin.errors import TagError
-from umhpy._runtime import details
+from umhpy._runtime.details import worker_details
 from umhpy._runtime.engine import Engine
 from umhpy._runtime.poll_clock import PollClock
 from umhpy._runtime.verdict import Running, Verdict
@@ -162,7 +162,7 @@ class ChildService:
 
     async def on_portray(self, path: str) -> dict[str, Any] | None:
         node = self._engine.nodes.get(path)
-        return await details.of(node) if node else None
+        return await worker_details(node) if node else None
 
     @contextlib.contextmanager
     def _access(self, name: str, key: int) -> Iterator[LocalAccess]:

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from umhpy._devices.link import Unavailable, wait_until_unused
 from umhpy._plugin.driver import Value
+from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.verdict import Affected, Degraded, Idle, Running, Starting, Verdict
-from umhpy._runtime.worker import Child, Snapshot, Worker
+from umhpy._runtime.worker import Child, Snapshot
 from umhpy._tags.table import TagTable
 from umhpy._util.errors import describe_exception
 from umhpy._util.signal import Signal
@@ -116,7 +117,7 @@ class RemoteBridge:
         await self.host.ask_to_write(may_send, self.name, self.key, name, raw, deadline)
 
 
-class ProxyWorker(Worker[ProxyConfig, Verdict]):
+class ProxyWorker(BuiltinWorker[ProxyConfig, Verdict]):
     initial = Starting("waiting for its process")
     # The worker that it stands for, and the process's own, say when starting takes too long.
     start_timeout = math.inf
@@ -145,10 +146,10 @@ class ProxyWorker(Worker[ProxyConfig, Verdict]):
     def decide(s: Snapshot[ProxyConfig, Verdict]) -> Verdict:
         return s.seen
 
-    def _compare(self, seen: Verdict) -> list[Comparison]:
+    def compare(self, seen: Verdict) -> list[Comparison]:
         return [Comparison(f"process {self.config.end.host.name}", "answers", "does not answer")]
 
-    async def _portray(self) -> dict[str, Any] | None:
+    async def details(self) -> dict[str, Any] | None:
         with contextlib.suppress(Unavailable, TimeoutError):
             asking = self.config.end.host.ask("portray", self.config.path)
             found: dict[str, Any] | None = await asyncio.wait_for(asking, _PORTRAY_TIME)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from umhpy._config.models import ProcessSettings
 from umhpy._isolation.child_process import ChildProcess
+from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.verdict import Degraded, Running, Starting, Verdict
-from umhpy._runtime.worker import Snapshot, Worker
+from umhpy._runtime.worker import Snapshot
 from umhpy._util.backoff import new_backoff
 from umhpy._util.errors import format_error
 from umhpy._util.memory import resident
@@ -40,7 +41,7 @@ class ProcessSeen(NamedTuple):
     bridges: int = 0
 
 
-class ProcessWorker(Worker[ProcessConfig, ProcessSeen]):
+class ProcessWorker(BuiltinWorker[ProcessConfig, ProcessSeen]):
     interval = 0.5
 
     def __init__(self, config: ProcessConfig) -> None:
@@ -87,7 +88,7 @@ class ProcessWorker(Worker[ProcessConfig, ProcessSeen]):
             return Starting("starting the process", do)
         return Running(f"process {seen.pid} runs {count(seen.bridges, 'bridge')}")
 
-    def _compare(self, seen: ProcessSeen) -> list[Comparison]:
+    def compare(self, seen: ProcessSeen) -> list[Comparison]:
         most = self.config.limits.max_memory
         return [
             expect("process", "answers", seen.has_spoken and not seen.problem, "does not answer"),

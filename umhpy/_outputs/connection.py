@@ -17,6 +17,7 @@ from umhpy._plugin.output import Output, Session
 from umhpy._runtime.meter import Meter
 from umhpy._store.cursors import Cursor
 from umhpy._util.backoff import new_backoff
+from umhpy._util.capabilities import overrides
 from umhpy._util.errors import format_error
 
 _CONNECT_TIMEOUT = 8.0
@@ -65,7 +66,7 @@ class OutputConnection:
         self._acks: Acknowledgements | None = None
         self._status: StatusPublisher | None = None
         self._inbox = WriteSubscriber(config.spec, config.services)
-        self._takes_writes = config.spec.kind.subscribe is not Output.subscribe
+        self._takes_writes = overrides(config.spec.kind, Output.subscribe)
         # A broker that restarts without persistence has lost what was retained.
         self._may_have_forgotten = False
         self._was_quiet = False
@@ -142,7 +143,7 @@ class OutputConnection:
         self._was_quiet = not (config.services.tags.bridges or has_backlog)
         self._backlogs.clear()
         self._delivery.connected(output, acks)
-        if type(output).publish_status is not Output.publish_status:
+        if overrides(type(output), Output.publish_status):
             self._status = StatusPublisher(
                 config.spec,
                 config.services.engine,

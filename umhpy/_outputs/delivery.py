@@ -18,6 +18,7 @@ from umhpy._runtime.meter import Meter
 from umhpy._store.cursors import Cursor
 from umhpy._store.store import Row, Store
 from umhpy._util.backoff import new_backoff
+from umhpy._util.capabilities import overrides
 from umhpy._util.text import sanitize
 
 log = logging.getLogger("umhpy")
@@ -98,7 +99,7 @@ class Delivery:
         self._feed = MessageRenderer(
             store,
             output=spec.name,
-            labelled=spec.kind.publish_labelled is not Output.publish_labelled,
+            labelled=overrides(spec.kind, Output.publish_labelled),
             batched=settings.format == "batch",
             retain=settings.retain,
             include=settings.include,

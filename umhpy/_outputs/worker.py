@@ -3,14 +3,15 @@
 from functools import cached_property
 
 from umhpy._outputs.connection import DEGRADED_AFTER, OutputConfig, OutputConnection, OutputSeen
+from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.verdict import Degraded, Idle, Running, Starting, Verdict
-from umhpy._runtime.worker import Snapshot, Worker
+from umhpy._runtime.worker import Snapshot
 from umhpy._util.text import count
 
 
-class OutputWorker(Worker[OutputConfig, OutputSeen]):
+class OutputWorker(BuiltinWorker[OutputConfig, OutputSeen]):
     initial = Starting("connecting")
     _uplink: OutputConnection | None = None
 
@@ -63,7 +64,7 @@ class OutputWorker(Worker[OutputConfig, OutputSeen]):
             return Idle(f"connected to {broker}, with nothing to send yet")
         return Starting(f"waiting for the first acknowledgement from {broker}")
 
-    def _compare(self, seen: OutputSeen) -> list[Comparison]:
+    def compare(self, seen: OutputSeen) -> list[Comparison]:
         settings, is_acknowledged = (
             self.config.spec.settings,
             seen.acknowledged and not seen.stalled,

@@ -11,10 +11,11 @@ from typing import NamedTuple
 from umhpy._plans.agent_service import AgentService
 from umhpy._plans.record import Record
 from umhpy._plans.step_execution import StepExecution, Work
+from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison
 from umhpy._runtime.shutdown import end_by
 from umhpy._runtime.verdict import Degraded, Idle, Running, Verdict
-from umhpy._runtime.worker import Child, Snapshot, Worker
+from umhpy._runtime.worker import Child, Snapshot
 
 log = logging.getLogger("umhpy")
 
@@ -33,7 +34,7 @@ class AgentSeen(NamedTuple):
     trouble: str | None = None
 
 
-class Agent(Worker[AgentService, AgentSeen]):
+class Agent(BuiltinWorker[AgentService, AgentSeen]):
     """A failing plan does not degrade it, since a step may wait for the whole to be green."""
 
     initial = Idle("not observed yet")
@@ -70,7 +71,7 @@ class Agent(Worker[AgentService, AgentSeen]):
         at = f"is at {seen.stage}" if seen.stage else "is about to begin"
         return s.children.verdict(Running(f"the plan {seen.name} {at}", do))
 
-    def _compare(self, seen: AgentSeen) -> list[Comparison]:
+    def compare(self, seen: AgentSeen) -> list[Comparison]:
         return [
             Comparison("plan", seen.name or "none", None),
             Comparison("stage", seen.stage or "none", None),
@@ -100,7 +101,7 @@ class RunnerSeen(NamedTuple):
     is_resting: bool = False
 
 
-class Runner(Worker[RunnerConfig, RunnerSeen]):
+class Runner(BuiltinWorker[RunnerConfig, RunnerSeen]):
     """A step runs beside the actions, since it must be neither repeated nor waited for."""
 
     interval = 0.05

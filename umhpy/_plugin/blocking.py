@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from umhpy._plugin.driver import Driver, DriverBase, Findings, Results, SettingsT, Tags, TagT, Value
 from umhpy._plugin.errors import TagError
 from umhpy._plugin.thread import LinkThread
+from umhpy._util.capabilities import overrides
 
 _CALLS = ("connect", "close", "read", "write", "ping", "read_singly", "discover", "browse")
 _Method = Callable[..., Any]
@@ -36,7 +37,7 @@ class BlockingDriver(_Base[SettingsT, TagT]):
 
     def __init_subclass__(cls, **keys: Any) -> None:
         super().__init_subclass__(**keys)
-        if getattr(cls, "subscribe", None) is not Driver.subscribe:
+        if overrides(cls, Driver.subscribe):
             raise TypeError(f"{cls.__name__} is a BlockingDriver, and so cannot subscribe")
         for name in _CALLS:
             method = getattr(cls, name)

@@ -15,7 +15,7 @@ class Comparison(NamedTuple):
     desired: object
     observed: object
 
-    def shown(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
         desired, observed = _words(self.desired), _words(self.observed)
         differs = None not in (desired, observed) and self.desired != self.observed
         return {
@@ -30,7 +30,7 @@ def expect(what: str, desired: str, holds: object, otherwise: str) -> Comparison
     return Comparison(what, desired, desired if holds else otherwise)
 
 
-def by_name(config: object, seen: object) -> list[Comparison]:
+def compare_fields(config: object, seen: object) -> list[Comparison]:
     """For any worker: the fields of its config and its observation, paired by name."""
     desired, observed = dict(_fields(config, "config")), dict(_fields(seen, "observation"))
     names = [*(n for n in desired if n in observed), *desired, *observed]

@@ -8,6 +8,7 @@ from types import coroutine
 from typing import TYPE_CHECKING, Any
 
 from umhpy._runtime.actions import Actions, DataLoop, Fault
+from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.child_set import ChildSet
 from umhpy._runtime.report import Report
 from umhpy._runtime.reporter import Reporter
@@ -15,8 +16,10 @@ from umhpy._runtime.shutdown import Shutdown
 from umhpy._runtime.timing import Timing, timing_of
 from umhpy._runtime.verdict import Degraded, Starting, Stopping, Verdict, checked
 from umhpy._runtime.worker import Child, Children, Snapshot, Worker
+from umhpy._util.capabilities import overrides
 from umhpy._util.clock import wall_ms
 from umhpy._util.errors import describe_exception
+from umhpy._util.signal import Signal
 from umhpy._util.text import sanitize
 
 if TYPE_CHECKING:
@@ -75,6 +78,7 @@ class Node:
         "_data_loop",
         "_is_fresh",
         "_observer",
+        "_signals",
         "_starting_since",
         "child_set",
         "config",
@@ -102,13 +106,13 @@ class Node:
         #: The last observation under the present config.
         self.seen: Any = _UNSEEN
         self.timing = _FIRST_TIMING
-        self.child_set = ChildSet(self) if kind.children is not Worker.children else None
+        self.child_set = ChildSet(self) if overrides(kind, Worker.children) else None
         self.leaving = False
         #: Set by `umhpy.testing`, to see what the parent makes of it.
         self.planted: Fault | None = None
         self.reporter = Reporter(engine.tree, path, parent.path if parent else None, kind.initial)
         self._actions: Actions | None = None
-        self._data_loop = DataLoop(path, self.wake_at) if kind.run is not Worker.run else None
+        self._data_loop = DataLoop(path, self.wake_at) if overrides(kind, Worker.run) else None
         self._observer: asyncio.Task[Any] | None = None
         # These two are about the observation that is waiting: whether its result is no longer
         # wanted, and whether it began with no action under way.
@@ -116,6 +120,7 @@ class Node:
         self._is_fresh = True
         # The worker, once it has been handed the present config.
         self._configured: Worker[Any, Any] | None = None
+        self._signals: tuple[Signal, ...] = ()
         self._starting_since: float | None = None
         # The last verdict, if the same again would need nothing done.
         self._calm_type: type[Verdict] | None = None
@@ -242,6 +247,7 @@ class Node:
         """Ends the cycles. One under way must not go on to report, act or list children."""
         if not self.leaving:
             self.leaving = True
+            self._unsubscribe()
             self._abandon_observation()
             self.show(Stopping("stopping"))
 
@@ -279,6 +285,11 @@ class Node:
         if self.parent and self.parent.child_set:
             self.parent.child_set.touch()
 
+    def _unsubscribe(self) -> None:
+        for signal in self._signals:
+            signal.disconnect(self.wake)
+        self._signals = ()
+
     def _limit_observation(self) -> None:
         ticker = self.engine.ticker
         ticker.scheduler.stale_at(self.key, self.engine.now() + self.timing.observe_timeout)
@@ -296,6 +307,12 @@ class Node:
             self.worker._wake = self.wake
         worker = self.worker
         worker.config = self.config
+        if isinstance(worker, BuiltinWorker):
+            worker.per_config.clear()
+            self._unsubscribe()
+            self._signals = tuple(worker.signals())
+            for signal in self._signals:
+                signal.connect(self.wake)
         before, self.timing = self.timing, timing_of(worker)
         if self.timing.interval != before.interval:
             self.engine.retime(self, self.timing.interval)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from umhpy._runtime.actions import Fault, attempt
 from umhpy._runtime.verdict import Stopped, Stopping, checked
 from umhpy._runtime.worker import Snapshot, Worker
+from umhpy._util.capabilities import overrides
 from umhpy._util.errors import describe_exception
 from umhpy._util.text import sanitize
 
@@ -49,8 +50,8 @@ async def _cancel(tasks: Collection[asyncio.Task[Any]], times: int) -> None:
 class Shutdown:
     def __init__(self, node: "Node") -> None:
         self._node = node
-        self._must_wind_down = node.kind.decide_stop is not Worker.decide_stop
-        self._must_close = node.kind.close is not Worker.close
+        self._must_wind_down = overrides(node.kind, Worker.decide_stop)
+        self._must_close = overrides(node.kind, Worker.close)
 
     async def run(self, deadline: float) -> None:
         """Cancelling this ends the waiting, but every worker is still closed and removed."""

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from umhpy._config.models import StoreSettings
+from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.verdict import Degraded, Running, Verdict
-from umhpy._runtime.worker import Snapshot, Worker
+from umhpy._runtime.worker import Snapshot
 from umhpy._store import database
 from umhpy._store.cursors import Cursors
 from umhpy._store.database import PAGE
@@ -52,7 +53,7 @@ class StoreSeen(NamedTuple):
     lost_lately: bool
 
 
-class StoreWorker(Worker[StoreConfig, StoreSeen]):
+class StoreWorker(BuiltinWorker[StoreConfig, StoreSeen]):
     # A commit reaches the disk at the next tick.
     interval = 1.0
     _syncing_since: float | None = None
@@ -96,7 +97,7 @@ class StoreWorker(Worker[StoreConfig, StoreSeen]):
             return Degraded(f"it is full or damaged, and {dropped}", do)
         return Running("storing values" + (f"; it {dropped} in the past" if seen.lost else ""), do)
 
-    def _compare(self, seen: StoreSeen) -> list[Comparison]:
+    def compare(self, seen: StoreSeen) -> list[Comparison]:
         settings, fault = self.config.settings, seen.gone or seen.error
         on_disk = not (fault or seen.disk_is_slow)
         return [

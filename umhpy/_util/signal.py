@@ -1,4 +1,4 @@
-"""A hint that something changed. It carries no fact: whoever wakes looks for itself."""
+"""A notification that something has changed. It carries no data, so listeners read the state."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -13,8 +13,15 @@ class Signal:
         for listener in self._listeners.values():
             listener()
 
+    def connect(self, listener: Callable[[], object]) -> None:
+        self._listeners[listener] = listener
+
+    def disconnect(self, listener: Callable[[], object]) -> None:
+        self._listeners.pop(listener, None)
+
     @contextmanager
     def calling(self, listener: Callable[[], object]) -> Iterator[None]:
+        """Calls `listener` at each firing, for as long as the `with` block lasts."""
         handle = object()
         self._listeners[handle] = listener
         try:

@@ -5,11 +5,12 @@ import contextlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.poll_clock import PollClock
 from umhpy._runtime.verdict import Affected, Degraded, Idle, Running, Starting, Verdict
-from umhpy._runtime.worker import Snapshot, Worker
+from umhpy._runtime.worker import Snapshot
 from umhpy._tags.table import TagTable
 from umhpy._util.text import count
 from umhpy._writes.access import DeviceAccess, DeviceState
@@ -49,7 +50,7 @@ class WriteSeen(NamedTuple):
     problem: tuple[str, str] | None = None
 
 
-class WriteFlow(Worker[WriteConfig, WriteSeen | None]):
+class WriteFlow(BuiltinWorker[WriteConfig, WriteSeen | None]):
     initial = Starting(_LOOKING)
     start_timeout = 30.0
     _parts: tuple[WriteConfig, HoldReconciler, LeaseWatchdog, list[Heartbeat]] | None = None
@@ -136,7 +137,7 @@ class WriteFlow(Worker[WriteConfig, WriteSeen | None]):
             return Idle(f"about to write {count(seen.kept, 'value')}")
         return Running(f"keeping {count(seen.proven, 'value')}")
 
-    def _compare(self, seen: WriteSeen | None) -> list[Comparison]:
+    def compare(self, seen: WriteSeen | None) -> list[Comparison]:
         table, holds = self.config.table, self.config.service.holds
         rows = [Comparison("writable tags", len(table.configured.writable), None)]
         if seen:

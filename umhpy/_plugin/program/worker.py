@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from umhpy._plugin.program.check import failure_of, started
 from umhpy._plugin.program.settings import ProgramSettings
+from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.verdict import Degraded, Running, Starting, Verdict
-from umhpy._runtime.worker import Snapshot, Worker
+from umhpy._runtime.worker import Snapshot
 from umhpy._util.backoff import new_backoff
 from umhpy._util.errors import format_error
 from umhpy._util.process_group import ProcessGroup
@@ -38,7 +39,7 @@ class ProgramSeen(NamedTuple):
     is_hopeless: bool = False
 
 
-class Program(Worker[ProgramSettings, ProgramSeen]):
+class Program(BuiltinWorker[ProgramSettings, ProgramSeen]):
     settings_model = ProgramSettings
     initial = Starting("not started yet")
     # Past `restart_after` it is degraded by its own rule.
@@ -102,7 +103,7 @@ class Program(Worker[ProgramSettings, ProgramSeen]):
             return Degraded(f"{name}: {seen.trouble}")
         return Starting(f"waiting for {name} to pass its check: {seen.failure}")
 
-    def _compare(self, seen: ProgramSeen) -> list[Comparison]:
+    def compare(self, seen: ProgramSeen) -> list[Comparison]:
         runs = seen.is_running and not seen.is_outdated
         return [
             expect("program", "running", runs, "not running"),
