@@ -9,6 +9,7 @@ import json
 import os
 import sqlite3
 import time
+import uuid
 import zlib
 from collections import deque
 from dataclasses import dataclass, field
@@ -99,6 +100,11 @@ class Store:
         except BaseException:
             os.close(self._lock)
             raise
+
+    @property
+    def id(self) -> str:
+        """Tells this log from any other. It changes whenever the log starts afresh."""
+        return str(self.notes["id"])
 
     def close(self) -> None:
         for bridge in list(self._polls):
@@ -223,6 +229,7 @@ class Store:
         self.db = database.connect(self.path, _SCHEMA)
         self.presence = database.Presence(self.path)
         self.damaged = False
+        self.note("id", uuid.uuid4().hex)
         self._unsaved_notes.update(self.notes)
         self.commit()
 
@@ -240,6 +247,8 @@ class Store:
         except (sqlite3.Error, OSError) as error:
             raise CannotOpen(f"cannot open {self.path}: {error}") from None
         self.aside = database.moved_aside(self.path)
+        if "id" not in self.notes:
+            self.note("id", uuid.uuid4().hex)
         if is_known and self.notes.get("outputs") != []:
             self.lose(integrity.missing(self._lock, self.last_row, self.total))
         if self.last_row not in (0, *(stops := self.notes.get("stops", []))):
