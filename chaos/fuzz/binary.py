@@ -7,14 +7,14 @@ from chaos.fuzz import Target
 from umhpy import _core
 from umhpy.plugin import DeviceError, LinkError
 from umhpy.plugins.modbus.exceptions import BadReply
-from umhpy.plugins.modbus.framing import FRAMINGS, Question
+from umhpy.plugins.modbus.framing import FRAMINGS, PendingRequest
 from umhpy.plugins.modbus.settings import ModbusSettings
 from umhpy.plugins.opcua import wire
 from umhpy.plugins.opcua.datatypes import DataType, Field
 from umhpy.plugins.opcua.members import Members
 
 _VALUES = [True, 7, -(2**63), 2**64 - 1, 23.4, 1 / 3, 'a "text"']
-_QUESTION = Question(ModbusSettings(url="tcp://127.0.0.1"), b"\x03\0\0\0\x02", 4)
+_QUESTION = PendingRequest(ModbusSettings(url="tcp://127.0.0.1"), b"\x03\0\0\0\x02", 4)
 
 
 def _table() -> _core.Table:

@@ -10,13 +10,13 @@ from pathlib import Path
 import openpyxl
 
 from chaos.fuzz import Target
-from umhpy._config import document
-from umhpy._config.editing.redaction import PLACEHOLDER, Hider
-from umhpy._config.environment import Environment
+from umhpy._config.editing.redaction import PLACEHOLDER, Redactor
 from umhpy._config.files import Files, decode
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig
 from umhpy._config.specs import BridgeSpec, Config
+from umhpy._config.yaml import document
+from umhpy._config.yaml.environment import Environment
 from umhpy._plugin.registry import PluginRegistry
 from umhpy._writes import writable_tag
 from umhpy._writes.request import Origin, WriteRejected, WriteRequest
@@ -138,11 +138,11 @@ def _config(data: bytes) -> None:
 
 def _hiding(data: bytes) -> None:
     try:
-        text, hider = decode(data, "main"), Hider(b"key")
+        text, redactor = decode(data, "main"), Redactor(b"key")
     except BadConfig:
         return
-    shown = hider.hide(text, [])
-    assert PLACEHOLDER.search(text) or hider.reveal(shown) == text
+    shown = redactor.hide(text, [])
+    assert PLACEHOLDER.search(text) or redactor.reveal(shown) == text
     # Whatever else is in a file, a password that it sets is not shown.
     with suppress(BadConfig):
         entry = document.parse(text, "main", str).get("plant")

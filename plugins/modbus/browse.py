@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from umhpy.plugin import BlockField, DeviceError, Findings, Model, TagError, Value
 from umhpy.plugins.modbus import explain
 from umhpy.plugins.modbus.address import BIT_TABLES, TABLE_SIZE, Table, parse, resolve
-from umhpy.plugins.modbus.client import Client
+from umhpy.plugins.modbus.client import ModbusClient
 from umhpy.plugins.modbus.planner import Span
 from umhpy.plugins.modbus.scan import Progress, Scanner, Survey, find_units
 from umhpy.plugins.modbus.settings import ModbusSettings
@@ -62,7 +62,7 @@ class BrowseOptions(Model):
 
 
 async def browse(
-    client: Client, settings: ModbusSettings, options: BrowseOptions, progress: Progress
+    client: ModbusClient, settings: ModbusSettings, options: BrowseOptions, progress: Progress
 ) -> Findings:
     table, within = options.table, _range(options.range, TABLE_SIZE)
     if options.address:

@@ -7,8 +7,8 @@ from functools import lru_cache
 from pymodbus.pdu import ModbusPDU, bit_message, register_message
 
 from umhpy.plugin import LinkError, TagError
-from umhpy.plugins.modbus.exceptions import Refused
-from umhpy.plugins.modbus.framing import EXCEPTION, FRAMINGS, Question
+from umhpy.plugins.modbus.exceptions import ExceptionResponse
+from umhpy.plugins.modbus.framing import EXCEPTION, FRAMINGS, PendingRequest
 from umhpy.plugins.modbus.planner import Span
 from umhpy.plugins.modbus.port import Port
 from umhpy.plugins.modbus.settings import ModbusSettings
@@ -46,7 +46,7 @@ def time_on_line(settings: ModbusSettings, span: Span) -> float:
 
 
 def longest_wait(settings: ModbusSettings, span: Span) -> float:
-    """An upper bound on how long `Client.read` takes."""
+    """An upper bound on how long `ModbusClient.read` takes."""
     pauses = settings.pause_after_connect + _BUS_QUIET
     if settings.framing != "tcp":
         pauses += _quiet_period(settings)
@@ -57,7 +57,7 @@ def _quiet_period(settings: ModbusSettings) -> float:
     return settings.timeout if settings.quiet_period is None else settings.quiet_period
 
 
-class Client:
+class ModbusClient:
     def __init__(self, settings: ModbusSettings) -> None:
         self._settings = settings
         self._silence = settings.silence
@@ -65,7 +65,7 @@ class Client:
         self._loop = asyncio.get_running_loop()
         self._port = Port(self._received, self._lost)
         self._framing = FRAMINGS[settings.framing]()
-        self._asked: tuple[Question, asyncio.Future[bytes]] | None = None
+        self._asked: tuple[PendingRequest, asyncio.Future[bytes]] | None = None
         self._error: Exception | None = None
         self._free_at = 0.0
 
@@ -79,7 +79,7 @@ class Client:
     async def read(self, settings: ModbusSettings, span: Span) -> bytes:
         """The data bytes of the reply. `settings` are those of the device that is asked."""
         on_line = time_on_line(settings, span) if self._is_serial else 0
-        return (await self._exchange(Question(settings, _pdu(span), span.size), on_line))[2:]
+        return (await self._exchange(PendingRequest(settings, _pdu(span), span.size), on_line))[2:]
 
     async def write(self, settings: ModbusSettings, request: ModbusPDU, expires_at: float) -> None:
         await self._wait_for_quiet(settings)
@@ -87,9 +87,9 @@ class Client:
             raise TagError("it expired while the device was being waited for, and was not sent")
         pdu = _encoded(request)
         on_line = settings.wire_time(len(pdu)) + settings.wire_time(_REQUEST_SIZE + 2)
-        await self._exchange(Question(settings, pdu, None), on_line)
+        await self._exchange(PendingRequest(settings, pdu, None), on_line)
 
-    async def _exchange(self, question: Question, on_line: float) -> bytes:
+    async def _exchange(self, question: PendingRequest, on_line: float) -> bytes:
         loop, framing, settings = self._loop, self._framing, question.settings
         if not framing.has_ids or loop.time() < self._free_at:
             await self._wait_for_quiet(settings)
@@ -109,7 +109,7 @@ class Client:
             timer.cancel()
             self._asked = None
         if pdu[0] & EXCEPTION:
-            raise Refused(pdu[1])
+            raise ExceptionResponse(pdu[1])
         return pdu
 
     async def _wait_for_quiet(self, settings: ModbusSettings) -> None:

@@ -8,8 +8,8 @@ from functools import partial
 from umhpy.plugin import DeviceError, Driver, Findings, TagError, Value, ValueType
 from umhpy.plugins.modbus import exceptions, planner, writer
 from umhpy.plugins.modbus.browse import BrowseOptions, browse
-from umhpy.plugins.modbus.client import Client, longest_wait, time_on_line
-from umhpy.plugins.modbus.exceptions import BadReply, Refused
+from umhpy.plugins.modbus.client import ModbusClient, longest_wait, time_on_line
+from umhpy.plugins.modbus.exceptions import BadReply, ExceptionResponse
 from umhpy.plugins.modbus.planner import ModbusTags, Span
 from umhpy.plugins.modbus.settings import ModbusSettings
 from umhpy.plugins.modbus.tag import ModbusTag
@@ -30,7 +30,7 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
 
     def __init__(self, settings: ModbusSettings) -> None:
         super().__init__(settings)
-        self._client = Client(settings)
+        self._client = ModbusClient(settings)
 
     @classmethod
     def check(cls, tags: ModbusTags) -> Mapping[str, str]:
@@ -76,8 +76,8 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
     async def read(self, tags: ModbusTags) -> bytes | dict[str, TagError]:
         try:
             return await self._ask(tags.settings, tags.request)
-        except (Refused, BadReply) as error:
-            if isinstance(error, Refused) and error.code in exceptions.OF_AN_ADDRESS:
+        except (ExceptionResponse, BadReply) as error:
+            if isinstance(error, ExceptionResponse) and error.code in exceptions.OF_AN_ADDRESS:
                 raise TagError(f"{tags.request}: {error}") from None
             # Not about one address, so there is no tag to search for.
             return dict.fromkeys(tags, TagError(f"{tags.request}: {error}"))
@@ -86,11 +86,11 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
         settings, located = tags.settings, planner.locate(tags[name], tags.settings)
         try:
             request = await writer.request(located, value, settings, partial(self._ask, settings))
-        except (Refused, BadReply) as error:
+        except (ExceptionResponse, BadReply) as error:
             raise TagError(f"the read before the write failed: {error}") from None
         try:
             await self._client.write(settings, request, tags.expires_at)
-        except Refused as error:
+        except ExceptionResponse as error:
             why = f"function {request.function_code}: "
             why += exceptions.in_words(error.code, of_write=True)
             raise (DeviceError if error.code in exceptions.INCONCLUSIVE else TagError)(
@@ -103,7 +103,7 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
         span, settings = tags.request, tags.settings
         try:
             return await read_singly(partial(self._ask, settings), tags)
-        except (Refused, BadReply) as error:
+        except (ExceptionResponse, BadReply) as error:
             raise TagError(f"{span}: {error}") from None
 
     async def browse(
@@ -113,7 +113,7 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
 
     async def ping(self, tags: ModbusTags) -> None:
         table, start, _ = tags.request
-        with contextlib.suppress(Refused, BadReply):
+        with contextlib.suppress(ExceptionResponse, BadReply):
             await self._ask(tags.settings, Span(table, start, start + 1))
 
     async def _ask(self, settings: ModbusSettings, span: Span) -> bytes:
@@ -121,7 +121,7 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
         while True:
             try:
                 return await self._client.read(settings, span)
-            except Refused as error:
+            except ExceptionResponse as error:
                 tries += 1
                 if error.code not in exceptions.BUSY + exceptions.BEHIND_GATEWAY:
                     raise

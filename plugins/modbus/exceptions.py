@@ -36,7 +36,7 @@ def in_words(code: int, *, of_write: bool = False) -> str:
     return f"exception {code:02X}, {words or 'a code of its own; see the manual of the device'}"
 
 
-class Refused(Exception):
+class ExceptionResponse(Exception):
     """The device has answered with an exception code."""
 
     def __init__(self, code: int) -> None:

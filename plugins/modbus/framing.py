@@ -21,7 +21,7 @@ EXCEPTION = 0x80
 _WRITE_REPLY = {5: 5, 6: 5, 15: 5, 16: 5, 22: 7}
 
 
-class Question(NamedTuple):
+class PendingRequest(NamedTuple):
     settings: ModbusSettings
     pdu: bytes
     #: The number of data bytes that the reply must have. None for a write.
@@ -68,19 +68,19 @@ class Framing(ABC):
         self.received = bytearray()
 
     @abstractmethod
-    def frame(self, question: Question) -> bytes:
+    def frame(self, question: PendingRequest) -> bytes:
         """The bytes to send. From now on, `answer` looks for their reply."""
 
     @abstractmethod
-    def answer(self, question: Question | None) -> bytes | None:
+    def answer(self, question: PendingRequest | None) -> bytes | None:
         """The reply's PDU, once it has been received. Raises if it is plain that none will be."""
 
     @abstractmethod
-    def why_none(self, question: Question) -> Exception:
+    def why_none(self, question: PendingRequest) -> Exception:
         """What to raise when the time is up."""
 
 
-def _silence(question: Question, hint: str) -> TimeoutError:
+def _silence(question: PendingRequest, hint: str) -> TimeoutError:
     settings = question.settings
     return TimeoutError(
         f"no reply from unit {settings.unit_id} within {settings.timeout:g} s{hint}"
@@ -92,11 +92,11 @@ class Tcp(Framing):
     _id = 0
     _strays = 0
 
-    def frame(self, question: Question) -> bytes:
+    def frame(self, question: PendingRequest) -> bytes:
         self._id, self._strays = _TCP.next_transaction_id(self._id), 0
         return _TCP.encode(question.pdu, question.settings.unit_id, self._id)
 
-    def answer(self, question: Question | None) -> bytes | None:
+    def answer(self, question: PendingRequest | None) -> bytes | None:
         received = self.received
         while len(received) >= 6:
             # The protocol id is 0, and a frame is short. The stream has no other way to resync.
@@ -120,7 +120,7 @@ class Tcp(Framing):
             self._strays += 1
         return None
 
-    def why_none(self, question: Question) -> Exception:
+    def why_none(self, question: PendingRequest) -> Exception:
         if self._strays:
             return _silence(question, ", only replies to other requests; try a longer timeout")
         return _silence(question, "")
@@ -138,12 +138,12 @@ class _Unnumbered(Framing):
     def _frames(self, data: bytes) -> list[tuple[int, bytes]]:
         """The unit and PDU of everything in `data` that has a right checksum."""
 
-    def frame(self, question: Question) -> bytes:
+    def frame(self, question: PendingRequest) -> bytes:
         self.received.clear()
         self._sent = self._encode(question.pdu, question.settings.unit_id)
         return self._sent
 
-    def answer(self, question: Question | None) -> bytes | None:
+    def answer(self, question: PendingRequest | None) -> bytes | None:
         if not question:
             self.received.clear()
             return None
@@ -152,7 +152,7 @@ class _Unnumbered(Framing):
                 return reply
         return None
 
-    def why_none(self, question: Question) -> Exception:
+    def why_none(self, question: PendingRequest) -> Exception:
         data = self._after_echo(question)
         for unit, reply in self._frames(data):
             if fault := question.unit_fault(unit) or question.fault(reply):
@@ -163,7 +163,7 @@ class _Unnumbered(Framing):
             return _silence(question, ", only garbled bytes; check baud, parity and the wiring")
         return _silence(question, "")
 
-    def _after_echo(self, question: Question) -> bytes:
+    def _after_echo(self, question: PendingRequest) -> bytes:
         before, echo, after = bytes(self.received).partition(self._sent)
         if question.settings.echo:
             return after

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from umhpy.plugin import DeviceError
 from umhpy.plugins.modbus.address import BIT_TABLES, Table
-from umhpy.plugins.modbus.client import Client
-from umhpy.plugins.modbus.exceptions import BEHIND_GATEWAY, BUSY, BadReply, Refused
+from umhpy.plugins.modbus.client import ModbusClient
+from umhpy.plugins.modbus.exceptions import BEHIND_GATEWAY, BUSY, BadReply, ExceptionResponse
 from umhpy.plugins.modbus.planner import Span, limit
 from umhpy.plugins.modbus.settings import ModbusSettings
 
@@ -26,7 +26,11 @@ _ILLEGAL_FUNCTION = 0x01
 
 
 async def find_units(
-    client: Client, settings: ModbusSettings, units: Sequence[int], probe: Span, progress: Progress
+    client: ModbusClient,
+    settings: ModbusSettings,
+    units: Sequence[int],
+    probe: Span,
+    progress: Progress,
 ) -> tuple[list[int], bool]:
     """The units that answer a request for `probe`, and whether the device answers to any."""
     found: list[int] = []
@@ -46,10 +50,10 @@ async def find_units(
     return sorted(found), False
 
 
-async def _answers(client: Client, settings: ModbusSettings, span: Span) -> bool:
+async def _answers(client: ModbusClient, settings: ModbusSettings, span: Span) -> bool:
     try:
         await client.read(settings, span)
-    except Refused as refused:
+    except ExceptionResponse as refused:
         return refused.code not in BEHIND_GATEWAY
     except BadReply:
         return True
@@ -58,7 +62,7 @@ async def _answers(client: Client, settings: ModbusSettings, span: Span) -> bool
     except DeviceError:
         # Another unit may have answered. If the error stays when any unit's answer will do, it is
         # a fault of the line, such as an echo, and ends the search.
-        with contextlib.suppress(Refused, BadReply, TimeoutError):
+        with contextlib.suppress(ExceptionResponse, BadReply, TimeoutError):
             await client.read(settings.model_copy(update={"accept_any_unit": True}), span)
         return False
     return True
@@ -96,7 +100,7 @@ class _NoSuchTable(Exception):
 
 
 class Scanner:
-    def __init__(self, client: Client, settings: ModbusSettings, progress: Progress) -> None:
+    def __init__(self, client: ModbusClient, settings: ModbusSettings, progress: Progress) -> None:
         #: Whether any request has had a reply.
         self.has_replied = False
         self._was_silent = False
@@ -110,7 +114,7 @@ class Scanner:
         for pause in (0.1, 0.5, 1):
             try:
                 data = await self._ask(span)
-            except Refused as refused:
+            except ExceptionResponse as refused:
                 self.has_replied |= refused.code not in BEHIND_GATEWAY
                 if refused.code == _ILLEGAL_FUNCTION:
                     raise _NoSuchTable from None

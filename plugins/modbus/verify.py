@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from umhpy.plugins.modbus.address import BIT_TABLES
-from umhpy.plugins.modbus.exceptions import Refused
+from umhpy.plugins.modbus.exceptions import ExceptionResponse
 from umhpy.plugins.modbus.planner import ModbusTags, Span, needs
 
 Ask = Callable[[Span], Awaitable[bytes]]
@@ -21,7 +21,7 @@ async def read_singly(ask: Ask, tags: ModbusTags) -> bytes:
             continue
         try:
             parts = [(await ask(Span(table, n, n + 1)))[:2] for n in range(span.start, span.end)]
-        except Refused:
+        except ExceptionResponse:
             # Some devices give a value only whole.
             parts = [(await ask(span))[: span.size]]
         data[2 * at : 2 * at + span.size] = b"".join(parts)

@@ -35,20 +35,20 @@ class NodeName(NamedTuple):
         return f"{prefix}{kind}={identifier}".encode(errors="replace").decode()
 
 
-class Step(NamedTuple):
+class PathElement(NamedTuple):
     name: str
     #: None matches the name in any namespace.
     namespace: int | None
 
 
-BrowsePath = list[Step]
+BrowsePath = list[PathElement]
 
 
 def parse(address: str) -> NodeName | BrowsePath:
     """Raises ValueError with what an address must look like."""
     if re.fullmatch(f"(?:{_STEP.pattern})+", address, re.DOTALL):
         return [
-            Step(re.sub("&(.)", r"\1", name, flags=re.DOTALL), int(index) if index else None)
+            PathElement(re.sub("&(.)", r"\1", name, flags=re.DOTALL), int(index) if index else None)
             for index, name in _STEP.findall(address)
         ]
     if not (found := _NODE_ID.fullmatch(address)):

@@ -21,10 +21,10 @@ from asyncua.ua.ua_binary import header_from_binary, struct_from_binary, struct_
 from umhpy.plugin import LinkError
 from umhpy.plugins.opcua import status, wire
 from umhpy.plugins.opcua.security import Policy
-from umhpy.plugins.opcua.status import Refused
+from umhpy.plugins.opcua.status import BadStatus
 
 #: What follows the header of a good response, or why there is none.
-Reply = wire.Reader | Refused | LinkError
+Reply = wire.Reader | BadStatus | LinkError
 
 #: A stalled event loop runs its timers before it looks at the socket. This lets it look.
 GRACE = 0.25
@@ -59,7 +59,7 @@ def decoded(kind: type, reader: wire.Reader) -> Any:
     return structure
 
 
-class Channel(asyncio.Protocol):
+class SecureChannel(asyncio.Protocol):
     def __init__(self, policy: Policy) -> None:
         #: Why it is of no more use.
         self.error: LinkError | None = None
@@ -235,7 +235,7 @@ def _reply(body: bytes) -> Reply:
     reader.take(12)
     code = reader.u32()
     if status.is_bad(code):
-        return Refused(code)
+        return BadStatus(code)
     reader.diagnostics()
     reader.array(reader.blob)
     reader.packed()

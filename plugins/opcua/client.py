@@ -5,21 +5,21 @@ from pathlib import Path
 
 from umhpy.plugin import Findings, Reading, Sink, TagError, Value
 from umhpy.plugins.opcua import explorer, nodes, wire, writer
-from umhpy.plugins.opcua.discovery import Answer, Discovery
+from umhpy.plugins.opcua.discovery import Answer, NodeDiscovery
 from umhpy.plugins.opcua.publisher import Publisher
 from umhpy.plugins.opcua.services import Services
-from umhpy.plugins.opcua.session import Session
+from umhpy.plugins.opcua.session import OpcUaSession
 from umhpy.plugins.opcua.settings import OpcUaSettings
-from umhpy.plugins.opcua.subscription import Subscription
+from umhpy.plugins.opcua.subscription import OpcUaSubscription
 from umhpy.plugins.opcua.tag import BrowseOptions, Leaf, OpcUaTags
 from umhpy.plugins.opcua.variables import variables_of
 
 
-class Client:
+class OpcUaClient:
     def __init__(self, settings: OpcUaSettings, folder: Path) -> None:
-        self._session = Session(settings, folder)
+        self._session = OpcUaSession(settings, folder)
         self._services = Services(self._session)
-        self._discovery = Discovery(self._services)
+        self._discovery = NodeDiscovery(self._services)
         self._publisher = Publisher(self._session)
 
     async def open(self) -> None:
@@ -56,7 +56,9 @@ class Client:
         await writer.write(self._services, node, leaf.builtin, value)
 
     async def subscribe(self, tags: OpcUaTags, sink: Sink) -> None:
-        await Subscription(self._services, self._discovery.layouts, tags, sink).run(self._publisher)
+        await OpcUaSubscription(self._services, self._discovery.layouts, tags, sink).run(
+            self._publisher
+        )
 
     async def browse(
         self, options: BrowseOptions, progress: Callable[[str, int, int], None]

@@ -25,7 +25,7 @@ _LONGEST_REST = 30.0
 _BETWEEN_PAUSES = 1000
 
 
-class Discovery:
+class NodeDiscovery:
     def __init__(self, services: Services) -> None:
         #: The structures of all bridges on this session.
         self.layouts: Layouts = {}

@@ -11,7 +11,7 @@ from umhpy.plugins.opcua.settings import OpcUaSettings
 from umhpy.plugins.opcua.tag import BrowseOptions, Leaf, OpcUaTag, OpcUaTags
 
 if TYPE_CHECKING:
-    from umhpy.plugins.opcua.client import Client
+    from umhpy.plugins.opcua.client import OpcUaClient
 
 _VARIABLES_A_READ = 200
 # Each request keeps its own time, and a server with low limits takes several for one read.
@@ -23,7 +23,7 @@ class OpcUaDriver(Driver[OpcUaSettings, OpcUaTag]):
     tag_model = OpcUaTag
     schemes = ("opc.tcp",)
     browse_model = BrowseOptions
-    _client: "Client"
+    _client: "OpcUaClient"
 
     @classmethod
     def check(cls, tags: OpcUaTags) -> Mapping[str, str]:
@@ -58,7 +58,7 @@ class OpcUaDriver(Driver[OpcUaSettings, OpcUaTag]):
 
     async def connect(self) -> None:
         module = await asyncio.to_thread(importlib.import_module, "umhpy.plugins.opcua.client")
-        self._client = module.Client(self.settings, self.folder)
+        self._client = module.OpcUaClient(self.settings, self.folder)
         await self._client.open()
 
     async def close(self) -> None:

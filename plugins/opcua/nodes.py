@@ -6,7 +6,7 @@ from asyncua.ua.object_ids import ObjectIds
 
 from umhpy.plugin import TagError
 from umhpy.plugins.opcua import status, wire
-from umhpy.plugins.opcua.address import BrowsePath, NodeName, Step, parse
+from umhpy.plugins.opcua.address import BrowsePath, NodeName, PathElement, parse
 from umhpy.plugins.opcua.services import Reference, Services
 from umhpy.plugins.opcua.wire import Node
 
@@ -64,7 +64,7 @@ def _by_name(listing: list[Reference] | int) -> dict[str, list[Reference]] | int
 
 
 def _child(
-    children: dict[str, list[Reference]] | int, step: Step, above: BrowsePath
+    children: dict[str, list[Reference]] | int, step: PathElement, above: BrowsePath
 ) -> Node | TagError:
     where = "/" + "/".join(each.name for each in above)[-150:]
     if isinstance(children, int):

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from umhpy.plugin import LinkError
 from umhpy.plugins.opcua import wire
 from umhpy.plugins.opcua.channel import Reply
-from umhpy.plugins.opcua.session import LIFETIME, Session
-from umhpy.plugins.opcua.status import Refused
+from umhpy.plugins.opcua.session import LIFETIME, OpcUaSession
+from umhpy.plugins.opcua.status import BadStatus
 from umhpy.plugins.opcua.wire import Packed, Reader
 
 _KEEP_ALIVE = 1.0
@@ -46,7 +46,7 @@ def message(reader: Reader, *, more: bool) -> Message:
 
 
 class Publisher:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: OpcUaSession) -> None:
         self._session = session
         self._streams: dict[int, Stream] = {}
         self._creating = 0
@@ -115,7 +115,7 @@ class Publisher:
         if isinstance(reply, LinkError):
             for stream in self._streams.values():
                 stream.inbox.put_nowait(reply)
-        elif isinstance(reply, Refused):
+        elif isinstance(reply, BadStatus):
             self._refused(known, reply)
         else:
             number = reply.u32()
@@ -128,7 +128,7 @@ class Publisher:
                 self._delete(number)
             self._request()
 
-    def _refused(self, known: list[Stream], error: Refused) -> None:
+    def _refused(self, known: list[Stream], error: BadStatus) -> None:
         if error.name == "BadTooManyPublishRequests":
             self._most_outstanding = max(self._outstanding, 1)
         elif error.name != "BadTimeout":

@@ -8,8 +8,8 @@ from asyncua.ua.object_ids import ObjectIds
 
 from umhpy.plugin import DeviceError, LinkError
 from umhpy.plugins.opcua import status, wire
-from umhpy.plugins.opcua.session import Session
-from umhpy.plugins.opcua.status import Refused
+from umhpy.plugins.opcua.session import OpcUaSession
+from umhpy.plugins.opcua.status import BadStatus
 from umhpy.plugins.opcua.wire import DataValue, Node, Reader
 
 _T = TypeVar("_T")
@@ -49,7 +49,7 @@ class _Page(NamedTuple):
 
 
 class Services:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: OpcUaSession) -> None:
         self.session = session
         #: The server's namespace URIs, by index.
         self.namespaces: list[str] = []
@@ -113,7 +113,7 @@ class Services:
         while batch := items[len(results) : len(results) + size]:
             try:
                 reply = await self.session.ask(service, options + wire.array(batch))
-            except Refused as error:
+            except BadStatus as error:
                 too_many = error.name == "BadTooManyOperations"
                 divisible = error.name in _TOO_LARGE or error.name == "BadTooManyMonitoredItems"
                 if len(batch) > 1 and (too_many or divisible):

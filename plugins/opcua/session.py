@@ -15,9 +15,9 @@ from asyncua.ua.ua_binary import nodeid_to_binary
 from umhpy.plugin import LinkError
 from umhpy.plugins.opcua import certificates, security, wire
 from umhpy.plugins.opcua.certificates import Identity
-from umhpy.plugins.opcua.channel import Channel, Dismissed, Reply, decoded, encoded
+from umhpy.plugins.opcua.channel import Dismissed, Reply, SecureChannel, decoded, encoded
 from umhpy.plugins.opcua.settings import OpcUaSettings
-from umhpy.plugins.opcua.status import Refused
+from umhpy.plugins.opcua.status import BadStatus
 
 #: How long a server keeps a session or subscription of which it hears nothing.
 LIFETIME = 30.0
@@ -53,12 +53,12 @@ class _Ticket(NamedTuple):
 _abandoned: dict[str, tuple[_Ticket, float]] = {}
 
 
-class Session:
+class OpcUaSession:
     def __init__(self, settings: OpcUaSettings, folder: Path) -> None:
         self.settings = settings
         self._folder = folder
         self._policy: Any = security.no_security()
-        self._channel = Channel(self._policy)
+        self._channel = SecureChannel(self._policy)
         self._own: Identity | None = None
         self._user: Identity | None = None
         self._ticket: _Ticket | None = None
@@ -81,7 +81,7 @@ class Session:
                 await self._new_channel()
             self._ticket = await self._create(endpoint)
             self._ticket = await self._activate(endpoint, self._ticket)
-        except (Refused, Dismissed) as error:
+        except (BadStatus, Dismissed) as error:
             raise LinkError(self._why_refused(error)) from None
         self._keeper = asyncio.create_task(self._keep(self._ticket.lifetime / 3))
 
@@ -110,7 +110,7 @@ class Session:
         """Raises Refused, a LinkError or a TimeoutError."""
         try:
             return await self._channel.ask(service, body, self._token, self.settings.timeout)
-        except Refused as error:
+        except BadStatus as error:
             if error.name in GONE:
                 raise LinkError(f"the server has ended the session ({error.name})") from None
             raise
@@ -121,7 +121,7 @@ class Session:
 
     async def _new_channel(self) -> None:
         self._channel.close()
-        self._channel = Channel(self._policy)
+        self._channel = SecureChannel(self._policy)
         await self._channel.open(self.settings.url, self.settings.timeout)
 
     async def _find_endpoint(self) -> ua.EndpointDescription:
@@ -136,12 +136,12 @@ class Session:
         ticket, expiry = _abandoned.pop(self.settings.endpoint, (None, 0.0))
         if not ticket or time.monotonic() > expiry:
             return False
-        with contextlib.suppress(Refused, Dismissed):
+        with contextlib.suppress(BadStatus, Dismissed):
             await self._close_session(await self._activate(endpoint, ticket), self.settings.timeout)
         return True
 
     async def _close_session(self, ticket: _Ticket, timeout: float) -> None:
-        with contextlib.suppress(Refused):
+        with contextlib.suppress(BadStatus):
             await self._channel.ask("CloseSession", _DELETE_SUBSCRIPTIONS, ticket.token, timeout)
 
     async def _create(self, endpoint: ua.EndpointDescription) -> _Ticket:
@@ -194,7 +194,7 @@ class Session:
         )
         return ticket._replace(nonce=reply.blob())
 
-    def _why_refused(self, error: Refused | Dismissed) -> str:
+    def _why_refused(self, error: BadStatus | Dismissed) -> str:
         if error.name.startswith(_LOGIN_REFUSED):
             keys = "user_certificate" if self._user else "username and password"
             return f"the server refused the login ({error.name}); check {keys}"
@@ -215,5 +215,5 @@ class Session:
                     await channel.renew(max(self.settings.timeout, pause))
                 elif now() >= channel.sent_at + pause:
                     self.post("Read", _ANY_READ)
-        except (Refused, LinkError, TimeoutError) as error:
+        except (BadStatus, LinkError, TimeoutError) as error:
             channel.fail(LinkError(f"the channel's keys could not be renewed: {error}"))

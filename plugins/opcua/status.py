@@ -13,7 +13,7 @@ _ADVICE = {
 }
 
 
-class Refused(Exception):
+class BadStatus(Exception):
     """The server has answered a request with a bad status."""
 
     def __init__(self, code: int) -> None:

@@ -13,7 +13,7 @@ from umhpy.plugins.opcua.datatypes import Layouts
 from umhpy.plugins.opcua.items import Items
 from umhpy.plugins.opcua.publisher import Message, Publisher, Stream
 from umhpy.plugins.opcua.services import Services
-from umhpy.plugins.opcua.status import Refused
+from umhpy.plugins.opcua.status import BadStatus
 from umhpy.plugins.opcua.tag import OpcUaTags
 from umhpy.plugins.opcua.variables import Results, variables_of
 
@@ -25,7 +25,7 @@ _SLOWEST_KEEP_ALIVE = 5.0
 _LAST_SEQUENCE = 0xFFFFFFFF
 
 
-class Subscription:
+class OpcUaSubscription:
     def __init__(self, services: Services, layouts: Layouts, tags: OpcUaTags, sink: Sink) -> None:
         self._services = services
         self._layouts = layouts
@@ -49,7 +49,7 @@ class Subscription:
                         items.errors += failed
                         await self._follow(source, stream, items)
                     why = f" as the server's keep-alives are {stream.keep_alive:g} s apart"
-            except Refused as error:
+            except BadStatus as error:
                 why = f" as the server refuses a subscription with {error.name}"
         sink.poll(tags)
         sink.note(f"{len(tags):,} polled{why}")
@@ -108,7 +108,7 @@ class Subscription:
             message = publisher.message(reply, more=True)
             if message.sequence == sequence and message.notifications:
                 return message
-        except (Refused, *wire.MALFORMED):
+        except (BadStatus, *wire.MALFORMED):
             pass
         self._sink.lost(1)
         # Any tag may have changed in it, and only a new subscription tells them all again.

@@ -3,7 +3,7 @@
 from umhpy.plugin import DeviceError, TagError, Value
 from umhpy.plugins.opcua import status, wire
 from umhpy.plugins.opcua.services import Services
-from umhpy.plugins.opcua.status import Refused
+from umhpy.plugins.opcua.status import BadStatus
 
 # Only these say that nothing was written. A server in front of a PLC may well give BadTimeout or
 # BadCommunicationError for a value that has arrived.
@@ -35,7 +35,7 @@ async def write(services: Services, node: wire.Node, builtin: int, value: Value)
     """Any good status is an acceptance, even GoodCompletesAsynchronously."""
     try:
         code = await services.once("Write", wire.write_value(node, builtin, value), wire.Reader.u32)
-    except Refused as error:
+    except BadStatus as error:
         code = error.code
     name = status.name(code)
     if name in _REFUSALS:

@@ -7,7 +7,7 @@ from typing import Any
 
 from umhpy._api.http import HttpError, Quota, Response, as_json
 from umhpy._api.routing import Call, Route
-from umhpy._config.editing.editor import MAX_BYTES, CannotEdit, Change, Editor
+from umhpy._config.editing.editor import MAX_BYTES, CannotEdit, ConfigChange, Editor
 from umhpy._config.editing.versions import Version
 from umhpy._config.problems import MAX_LISTED, BadConfig
 from umhpy._util.text import sanitize
@@ -39,7 +39,7 @@ def _problems(call: Call, error: BadConfig) -> list[dict[str, Any]]:
     ]
 
 
-def _listed(changes: list[Change]) -> list[dict[str, str]]:
+def _listed(changes: list[ConfigChange]) -> list[dict[str, str]]:
     return [change._asdict() for change in changes]
 
 

@@ -13,12 +13,12 @@ from pydantic import BaseModel, SecretStr
 from umhpy._cli import one_shot
 from umhpy._cli.check import loaded
 from umhpy._cli.errors import BadInput
-from umhpy._config.environment import Environment
 from umhpy._config.models import ReadSettings
 from umhpy._config.problems import Place
 from umhpy._config.specs import BridgeSpec
 from umhpy._config.tag_list import export
 from umhpy._config.validation import Validator
+from umhpy._config.yaml.environment import Environment
 from umhpy._plugin.driver import Driver, Findings
 from umhpy._plugin.errors import TagError
 from umhpy._plugin.registry import PluginRegistry

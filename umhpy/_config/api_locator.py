@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from umhpy._config import last_good
-from umhpy._config.environment import Environment
 from umhpy._config.files import Files
 from umhpy._config.problems import BadConfig
-from umhpy._config.source import read_one
+from umhpy._config.yaml.environment import Environment
+from umhpy._config.yaml.includes import read_one
 
 #: Files in `data_dir`.
 TOKEN_FILE = "token"

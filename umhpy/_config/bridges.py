@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from umhpy._config.document import Map, locate
 from umhpy._config.models import BridgeSettings
 from umhpy._config.problems import Place
 from umhpy._config.specs import BridgeSpec, link_settings
 from umhpy._config.tags import TagGatherer
 from umhpy._config.validation import Validator
+from umhpy._config.yaml.document import Map, locate
 from umhpy._plugin import names
 from umhpy._plugin.driver import Driver
 

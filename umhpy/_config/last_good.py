@@ -9,10 +9,10 @@ import re
 import zipfile
 from pathlib import Path
 
-from umhpy._config.environment import Environment
 from umhpy._config.files import Files, decode
 from umhpy._config.models import RootSettings
 from umhpy._config.problems import BadConfig
+from umhpy._config.yaml.environment import Environment
 from umhpy._util.atomic_file import write_atomically
 
 _DEFAULT_DIR: str = RootSettings.model_fields["data_dir"].default

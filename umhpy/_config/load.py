@@ -9,18 +9,19 @@ from typing import Any
 
 from pydantic import BaseModel, SecretStr
 
-from umhpy._config import bridges, document
-from umhpy._config.document import Map
-from umhpy._config.environment import Environment
+from umhpy._config import bridges
 from umhpy._config.files import Files
 from umhpy._config.models import ProcessSettings, RootSettings
 from umhpy._config.plugins import PluginChooser
 from umhpy._config.problems import BadConfig, Place, Problem, suggest
-from umhpy._config.source import read_all
 from umhpy._config.specs import ROOT, BridgeSpec, Config, OutputSpec, WorkerSpec
 from umhpy._config.tags import TagGatherer
 from umhpy._config.templates import Templates
 from umhpy._config.validation import Validator
+from umhpy._config.yaml import document
+from umhpy._config.yaml.document import Map
+from umhpy._config.yaml.environment import Environment
+from umhpy._config.yaml.includes import read_all
 from umhpy._plugin import names
 from umhpy._plugin.model import Model
 from umhpy._plugin.output import Output

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, WithJson
 from umhpy._config.offline import OfflineHours
 from umhpy._plugin import names
 from umhpy._plugin.model import Duration, FilePath, Model
-from umhpy._plugin.tag import Contract, Interval
+from umhpy._plugin.tag import Contract, PollInterval
 
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
@@ -123,7 +123,7 @@ class ProcessSettings(Model):
 class ReadSettings(Model):
     """A bridge's read flow."""
 
-    interval: Interval = Field(1.0, description="The time between polls.")
+    interval: PollInterval = Field(1.0, description="The time between polls.")
     publish: Literal["change", "always"] = Field(
         "change", description="Only values that have changed, or every value that is read."
     )

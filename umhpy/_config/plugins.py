@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from umhpy._config.document import Map, locate
 from umhpy._config.problems import Place, Problem, closest
 from umhpy._config.validation import Validator
+from umhpy._config.yaml.document import Map, locate
 from umhpy._plugin.names import one_segment
 from umhpy._plugin.registry import PluginRegistry
 

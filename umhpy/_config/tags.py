@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from umhpy._config import writable
-from umhpy._config.document import Map
 from umhpy._config.files import Files
 from umhpy._config.problems import BadConfig, Place, Problem, bad
-from umhpy._config.source import file_names
 from umhpy._config.tag_list import sheets
 from umhpy._config.tag_list.reader import ListedTag, TagList
 from umhpy._config.validation import Validator
+from umhpy._config.yaml.document import Map
+from umhpy._config.yaml.includes import file_names
 from umhpy._plugin import names
 from umhpy._plugin.driver import ConnectionSettings, Driver, Tags
 from umhpy._plugin.tag import Tag

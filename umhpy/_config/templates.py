@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from umhpy._config.document import MAX_CHARACTERS, MAX_NODES, Map
 from umhpy._config.problems import BadConfig, Place, Problem, bad, suggest
+from umhpy._config.yaml.document import MAX_CHARACTERS, MAX_NODES, Map
 
 _VARIABLE = re.compile(r"\{\{ *([^{}]*?) *\}\}")
 

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from umhpy._config.document import locate
 from umhpy._config.problems import Place, Problem, closest, suggest
-from umhpy._plugin.model import Context
+from umhpy._config.yaml.document import locate
+from umhpy._plugin.model import ValidationContext
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
@@ -35,7 +35,9 @@ class Validator:
     """Gathers problems, so that one run reports them all."""
 
     def __init__(self, *, files_must_exist: bool = True) -> None:
-        self._context = cache(lambda file: Context(Path(file).absolute().parent, files_must_exist))
+        self._context = cache(
+            lambda file: ValidationContext(Path(file).absolute().parent, files_must_exist)
+        )
         self.problems: list[Problem] = []
 
     def add_error(self, place: Place, path: str, cause: str) -> None:

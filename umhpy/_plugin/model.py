@@ -35,7 +35,7 @@ class Model(BaseModel):
     )
 
 
-class Context(NamedTuple):
+class ValidationContext(NamedTuple):
     """What validators know of the file that they are in."""
 
     folder: Path
@@ -77,7 +77,7 @@ def _fraction(text: str) -> Fraction:
 
 
 def _existing(path: Path, info: ValidationInfo) -> Path:
-    if not isinstance(info.context, Context):
+    if not isinstance(info.context, ValidationContext):
         return path
     path = info.context.folder / path
     if info.context.files_must_exist and not path.is_file():

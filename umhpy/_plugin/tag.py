@@ -26,7 +26,7 @@ def _contract(name: str) -> str:
 
 
 Contract = Annotated[str, AfterValidator(_contract)]
-Interval = Annotated[Duration, Field(ge=0.001)]
+PollInterval = Annotated[Duration, Field(ge=0.001)]
 _Code = Annotated[Integer, Field(ge=-(2**63), lt=2**64)]
 
 
@@ -51,7 +51,7 @@ class Tag(Model):
     deadband: float = Field(
         0, ge=0, description="A change is published only if it is larger, in scaled units."
     )
-    interval: Interval | None = Field(None, description="In place of the bridge's interval.")
+    interval: PollInterval | None = Field(None, description="In place of the bridge's interval.")
     contract: Contract | None = Field(None, description="In place of the bridge's contract.")
     write: WriteRule | None = Field(None)
     unit: str = Field("", max_length=100, description="The engineering unit, for display.")

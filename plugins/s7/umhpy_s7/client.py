@@ -28,7 +28,7 @@ _TURNED_DOWN = (
 )
 
 
-class Client:
+class S7Client:
     def __init__(self, settings: S7Settings) -> None:
         kind = _CONNECTION_TYPES[settings.connection_type]
         tsap = kind << 8 | settings.rack << 5 | settings.slot
@@ -47,7 +47,7 @@ class Client:
         request = self._protocol.build_setup_communication_request(pdu_length=wanted)
         try:
             parameters, _ = self._exchange(request, timeout)
-        except replies.Refused as error:
+        except replies.RequestRejected as error:
             raise LinkError(str(error)) from None
         self.pdu = min(wanted, int.from_bytes(parameters[6:8]))
         if self.pdu < SMALLEST_PDU:

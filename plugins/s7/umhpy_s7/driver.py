@@ -10,12 +10,12 @@ from umhpy.plugin import BlockingDriver, TagError, Tags, Value, ValueType
 from . import codec, planner
 from .datatypes import DataType
 from .planner import SMALLEST_PDU, Read, Span
-from .replies import Refused
+from .replies import RequestRejected
 from .settings import S7Settings
 from .tag import S7Tag
 
 if TYPE_CHECKING:
-    from .client import Client
+    from .client import S7Client
 
 S7Tags = Tags[S7Settings, S7Tag]
 
@@ -24,7 +24,7 @@ _MARGIN = 0.5
 _ANY_BYTE = Span("M", 0, 0, 1)
 
 
-class Request(NamedTuple):
+class S7Request(NamedTuple):
     read: Read
     #: For a call of text: each tag's type, and where it lies in the block.
     texts: dict[str, tuple[DataType, int]]
@@ -36,7 +36,7 @@ class Request(NamedTuple):
 class S7Driver(BlockingDriver[S7Settings, S7Tag]):
     settings_model = S7Settings
     tag_model = S7Tag
-    _client: "Client"
+    _client: "S7Client"
 
     @classmethod
     def plan(cls, tags: S7Tags) -> Iterator[S7Tags]:
@@ -55,7 +55,7 @@ class S7Driver(BlockingDriver[S7Settings, S7Tag]):
                         fields[name] = codec.field(*located[name], offset)
                 timeout = len(read.requests(SMALLEST_PDU)) * tags.settings.timeout + _MARGIN
                 yield tags.part(
-                    offsets, request=Request(read, texts), fields=fields or None, timeout=timeout
+                    offsets, request=S7Request(read, texts), fields=fields or None, timeout=timeout
                 )
 
     @classmethod
@@ -71,9 +71,9 @@ class S7Driver(BlockingDriver[S7Settings, S7Tag]):
         return ValueType(data_type.kind, 8 * data_type.size)
 
     def connect(self) -> None:
-        from .client import Client
+        from .client import S7Client
 
-        self._client = Client(self.settings)
+        self._client = S7Client(self.settings)
         self._client.open(self.settings.connect_timeout)
 
     def interrupt(self) -> None:
@@ -107,7 +107,7 @@ class S7Driver(BlockingDriver[S7Settings, S7Tag]):
                 if time.monotonic() >= tags.expires_at:
                     raise TagError("it expired while the string's size was read, and was not sent")
             self._client.write(span, at.bit if data_type.kind == "bool" else None, data, timeout)
-        except Refused as error:
+        except RequestRejected as error:
             raise TagError(str(error)) from None
 
     def _as_string(

@@ -27,7 +27,7 @@ _AREAS = {"I": "inputs", "Q": "outputs", "M": "markers"}
 GARBLED = "its reply is not valid S7; is this a Siemens CPU, and the right port?"
 
 
-class Refused(DeviceError):
+class RequestRejected(DeviceError):
     """The CPU has turned down a whole request, and done nothing."""
 
 
@@ -41,12 +41,12 @@ def body(request: bytes, reply: bytes) -> tuple[bytes, bytes]:
     if number != request[4:6]:
         raise LinkError("it sent the reply to another request")
     if error == _NOT_PERMITTED:
-        raise Refused(
+        raise RequestRejected(
             'the CPU does not permit PUT/GET; tick "Permit access with PUT/GET communication" '
             "under Protection & Security in its properties, and download the hardware configuration"
         )
     if error:
-        raise Refused(f"the CPU refused the request with error {error:#06x}")
+        raise RequestRejected(f"the CPU refused the request with error {error:#06x}")
     rest = reply[_HEADER.size :]
     if len(rest) != parameters + data or rest[:1] != request[10:11]:
         raise LinkError(GARBLED)

@@ -12,7 +12,7 @@ from harness import until
 from harness.configs import REGISTRY, loaded
 from umhpy._config import last_good
 from umhpy._config.editing.editor import CannotEdit, Editor
-from umhpy._config.editing.redaction import Hider
+from umhpy._config.editing.redaction import Redactor
 from umhpy._config.files import Files
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig
@@ -139,7 +139,7 @@ def test_a_config_from_afar_gains_no_powers_and_shows_no_secret(editor, tmp_path
     ],
 )
 def test_a_secret_is_hidden_however_it_was_typed(line):
-    hider = Hider(b"key")
+    hider = Redactor(b"key")
     shown = hider.hide(f"name: a\n{line}\nlast: z\n", [])
     assert ("Secr3t" in shown, shown.endswith("\nlast: z\n")) == (False, True)
     assert hider.reveal(shown) == f"name: a\n{line}\nlast: z\n"

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from umhpy.plugins.opcua import certificates, wire
-from umhpy.plugins.opcua.address import NodeName, Step, parse
+from umhpy.plugins.opcua.address import NodeName, PathElement, parse
 from umhpy.plugins.opcua.datatypes import DataType, Field
 from umhpy.plugins.opcua.members import Members, Undecodable
 
@@ -29,7 +29,7 @@ indexes = st.integers(0, 65535)
         ("i=2258", NodeName(0, 2258)),
         ("nsu=urn:a%3Bb;i=1", NodeName("urn:a;b", 1)),
         (f"ns=1;g={uuid.UUID(int=5)}", NodeName(1, uuid.UUID(int=5))),
-        ("/Objects/2:m&/s", [Step("Objects", None), Step("m/s", 2)]),
+        ("/Objects/2:m&/s", [PathElement("Objects", None), PathElement("m/s", 2)]),
     ],
 )
 def test_an_address_means_what_its_server_means_by_it(address, meaning):

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from umhpy._config import last_good
-from umhpy._config.document import parse
 from umhpy._config.editing import remote_edit_policy
-from umhpy._config.editing.redaction import PLACEHOLDER, Hider
+from umhpy._config.editing.redaction import PLACEHOLDER, Redactor
 from umhpy._config.editing.state import with_state
 from umhpy._config.editing.versions import Version, Versions
-from umhpy._config.environment import Environment
 from umhpy._config.files import Files, decode, stamp
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig, Place, Problem, bad
-from umhpy._config.source import read_all
 from umhpy._config.specs import Config
+from umhpy._config.yaml.document import parse
+from umhpy._config.yaml.environment import Environment
+from umhpy._config.yaml.includes import read_all
 from umhpy._plugin.registry import PluginRegistry
 from umhpy._util.atomic_file import write_synced
 from umhpy._util.errors import format_error
@@ -33,7 +33,7 @@ class CannotEdit(Exception):
         self.kind = kind
 
 
-class Change(NamedTuple):
+class ConfigChange(NamedTuple):
     path: str
     change: Literal["added", "changed", "removed"]
 
@@ -41,7 +41,7 @@ class Change(NamedTuple):
 class Saved(NamedTuple):
     file: str
     version: str
-    changes: list[Change]
+    changes: list[ConfigChange]
     #: The id under which the text that it has replaced is kept, if it has changed the file.
     replaced: int | None
 
@@ -53,7 +53,7 @@ class Editor:
         self, main: Path, registry: PluginRegistry, running: Config, data_dir: Path
     ) -> None:
         self.versions = Versions(data_dir)
-        self._hider = Hider(self.versions.key())
+        self._redactor = Redactor(self.versions.key())
         self._registry = registry
         self._running = self._local = running
         self._files = files = Files(main)
@@ -86,7 +86,7 @@ class Editor:
         return self._shown(self._data(file), file)
 
     def version(self, file: str) -> str:
-        return self._hider.digest(self._data(file))
+        return self._redactor.digest(self._data(file))
 
     def is_writable(self, file: str) -> bool:
         path = self._path(file)
@@ -95,7 +95,7 @@ class Editor:
     def text_of(self, version: Version) -> str:
         return self._shown(version.data, version.file)
 
-    def preview(self, file: str, text: str) -> list[Change]:
+    def preview(self, file: str, text: str) -> list[ConfigChange]:
         return self._changes(self._checked(file, text)[1])
 
     def save(self, file: str, text: str, version: str) -> Saved:
@@ -149,7 +149,7 @@ class Editor:
 
     def _hide(self, data: bytes) -> str:
         if data not in self._hidden:
-            self._hidden[data] = self._hider.hide(_readable(data), self._secrets)
+            self._hidden[data] = self._redactor.hide(_readable(data), self._secrets)
         return self._hidden[data]
 
     def _texts(self, files: Files) -> dict[str, str]:
@@ -170,16 +170,16 @@ class Editor:
             with contextlib.suppress(BadConfig):
                 others = self._texts(files)
                 local.update(use for use, _ in remote_edit_policy.uses(others))
-        if set(PLACEHOLDER.findall(text)) - self._hider.hidden.keys():
+        if set(PLACEHOLDER.findall(text)) - self._redactor.hidden.keys():
             for version in self.versions.all():
                 self.text_of(version)
-        self._refuse(shown, text, set(PLACEHOLDER.findall(text)) - self._hider.hidden.keys())
+        self._refuse(shown, text, set(PLACEHOLDER.findall(text)) - self._redactor.hidden.keys())
         variables = {use.name for use in local}
         remote_edit_policy.check_uses(others | {shown: text}, local, variables)
-        real = self._hider.reveal(text)
+        real = self._redactor.reveal(text)
         config = self._load(file, real, Environment(only=variables))
         # Else a secret could be moved to a comment, and be read from there afterwards.
-        still_hidden = Counter(PLACEHOLDER.findall(self._hider.hide(real, self._secrets)))
+        still_hidden = Counter(PLACEHOLDER.findall(self._redactor.hide(real, self._secrets)))
         self._refuse(shown, text, set(Counter(PLACEHOLDER.findall(text)) - still_hidden))
         top = parse(text, shown, str)
         remote_edit_policy.check_powers(
@@ -197,18 +197,18 @@ class Editor:
         try:
             config = load(known, self._registry, self._local, environment)
         except BadConfig as error:
-            problems = (Problem(p.place, self._hider.conceal(p.cause)) for p in error.problems)
+            problems = (Problem(p.place, self._redactor.conceal(p.cause)) for p in error.problems)
             raise BadConfig(*problems) from None
         if new := [p for path, p in config.unusable.items() if path not in self._local.unusable]:
             raise BadConfig(*new)
         return config
 
-    def _changes(self, config: Config) -> list[Change]:
+    def _changes(self, config: Config) -> list[ConfigChange]:
         old, new = self._running.desired(), config.desired()
-        changes = [Change(path, "removed") for path in old if path not in new]
+        changes = [ConfigChange(path, "removed") for path in old if path not in new]
         for path, desired in new.items():
             if old.get(path) != desired:
-                changes.append(Change(path, "changed" if path in old else "added"))
+                changes.append(ConfigChange(path, "changed" if path in old else "added"))
         return changes
 
     def _encoded(self, file: str, text: str) -> bytes:
@@ -217,7 +217,7 @@ class Editor:
         mark = codecs.BOM_UTF8 * old.startswith(codecs.BOM_UTF8)
         return mark + text.replace("\n", "\r\n" if b"\r\n" in old else "\n").encode()
 
-    def _write(self, file: str, data: bytes, changes: list[Change]) -> Saved:
+    def _write(self, file: str, data: bytes, changes: list[ConfigChange]) -> Saved:
         old, path, replaced = self._data(file), self._path(file), None
         if data != old:
             texts = [_readable(self._files.contents[name]) for name in self.files]
@@ -228,7 +228,7 @@ class Editor:
                 replace_file(path, old, data)
             except OSError as error:
                 raise CannotEdit("disk", f"cannot save {file}: {format_error(error)}") from None
-        return Saved(file, self._hider.digest(data), changes, replaced)
+        return Saved(file, self._redactor.digest(data), changes, replaced)
 
 
 def _readable(data: bytes) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from umhpy._config.document import LOADER
+from umhpy._config.yaml.document import LOADER
 from umhpy._util.text import SECRET_KEY, SHORTEST_SECRET, is_secret_key
 
 PLACEHOLDER = re.compile(r"hidden-[0-9a-f]{12}")
@@ -36,7 +36,7 @@ _CLOSING = (yaml.BlockEndToken, yaml.FlowMappingEndToken, yaml.FlowSequenceEndTo
 Span = tuple[int, int]
 
 
-class Hider:
+class Redactor:
     """The same secret always gets the same placeholder, from which it cannot be guessed."""
 
     def __init__(self, key: bytes) -> None:

@@ -5,13 +5,13 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from umhpy._config.document import Map, parse
 from umhpy._config.editing.redaction import PLACEHOLDER
 from umhpy._config.files import Files
 from umhpy._config.load import leaves
 from umhpy._config.problems import BadConfig, Place, Problem, bad
 from umhpy._config.specs import Config
 from umhpy._config.templates import Templates
+from umhpy._config.yaml.document import Map, parse
 from umhpy._util.text import is_secret_key
 
 ON_THE_GATEWAY = "that can be done only on the gateway itself"

@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from umhpy._config.document import LOADER
+from umhpy._config.yaml.document import LOADER
 from umhpy._plugin.names import one_segment
 
 

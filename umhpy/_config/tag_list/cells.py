@@ -7,7 +7,7 @@ from typing import Any
 
 from umhpy._config.tag_list.export import unguarded
 from umhpy._config.tag_list.numbers import Numbers, ungrouped
-from umhpy._config.tag_list.xlsx import Number
+from umhpy._config.tag_list.xlsx import NumberCell
 
 NOTHING = frozenset({"", "-", "--", "---", "\u2013", "\u2014", "n/a", "N/A"})
 RANGE_ENDS = ("raw_low", "raw_high", "scaled_low", "scaled_high")
@@ -58,7 +58,7 @@ def converter(meaning: str, hint: str, numbers: Numbers) -> Callable[[str], Any]
 def address(hint: str, cell: str) -> str:
     if hint != "hex" and cell.isdigit():
         return cell
-    if isinstance(cell, Number) and cell.endswith(".1"):
+    if isinstance(cell, NumberCell) and cell.endswith(".1"):
         raise ValueError(
             "as a number this is bit 1 or bit 10; format the cell as text, and type it anew"
         )

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from umhpy._config.tag_list.cells import NOTHING
-from umhpy._config.tag_list.columns import Column
+from umhpy._config.tag_list.columns import SheetColumn
 from umhpy._config.tag_list.sheets import Sheet
 
 _SMALL_WHOLE = re.compile(r"'?([-+\u2212]?)(\d)(?:[.,]0+)?")
@@ -13,8 +13,8 @@ _HEX = re.compile(r"(?i)0x[0-9a-f]+|[0-9][0-9a-f]*h")
 
 
 def about_columns(
-    sheet: Sheet, columns: dict[str, Column], addresses: Sequence[str]
-) -> Iterator[tuple[Column, str]]:
+    sheet: Sheet, columns: dict[str, SheetColumn], addresses: Sequence[str]
+) -> Iterator[tuple[SheetColumn, str]]:
     address = columns["address"]
     if "type" not in columns and len(addresses) > 1 and _are_floats(addresses):
         yield address, "40001.0 is a register or its bit 0; add a type column"
@@ -52,7 +52,7 @@ def _are_floats(addresses: Sequence[str]) -> bool:
     return all(re.fullmatch(r"\d+h?\.0", address) for address in addresses)
 
 
-def _may_be_powers(column: Column, cells: set[str]) -> bool:
+def _may_be_powers(column: SheetColumn, cells: set[str]) -> bool:
     names = {cell for cell in cells - NOTHING if cell[0].isalpha()}
     numbers = [_SMALL_WHOLE.fullmatch(cell) for cell in cells - NOTHING - names]
     if not numbers or None in numbers:

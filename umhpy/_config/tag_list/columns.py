@@ -65,7 +65,7 @@ _BRACKETS = re.compile(r"[(\[].*[)\]]")
 _PASS_OVER = "or put # before the heading to have it passed over"
 
 
-class Column(NamedTuple):
+class SheetColumn(NamedTuple):
     position: int
     heading: str
     #: What the heading has in brackets, in the usual spelling, such as `ms` or `hex`.
@@ -75,7 +75,7 @@ class Column(NamedTuple):
 class Unwelcome(NamedTuple):
     """A column that must be empty."""
 
-    column: Column
+    column: SheetColumn
     advice: str
     #: Cells that mean the same however the column is read.
     harmless: frozenset[str] = frozenset()
@@ -105,13 +105,13 @@ def heading_for(meaning: str, cells: Sequence[str]) -> str | None:
 
 class Header:
     def __init__(self, cells: Sequence[str], keys: Collection[str]) -> None:
-        self.columns: dict[str, Column] = {}
+        self.columns: dict[str, SheetColumn] = {}
         self.unwelcome: list[Unwelcome] = []
         #: Second columns for a meaning, which must agree with the first.
-        self.twins: list[tuple[str, Column]] = []
-        self.unused: list[Column] = []
+        self.twins: list[tuple[str, SheetColumn]] = []
+        self.unused: list[SheetColumn] = []
         self._known = meanings(keys)
-        found = [self._understand(Column(*each)) for each in enumerate(cells)]
+        found = [self._understand(SheetColumn(*each)) for each in enumerate(cells)]
         for _, meaning, column in sorted(filter(None, found)):
             if self.columns.setdefault(meaning, column) is column:
                 continue
@@ -126,7 +126,7 @@ class Header:
             if limit in self.columns:
                 self.unused.append(self.columns.pop(limit))
 
-    def _understand(self, column: Column) -> tuple[int, str, Column] | None:
+    def _understand(self, column: SheetColumn) -> tuple[int, str, SheetColumn] | None:
         """The heading's rank in likelihood, its meaning, and the column with its hint."""
         known, plain = self._known, _plain(column.heading)
         bracketed = "".join(_BRACKETS.findall(column.heading[:200]))[1:-1]
@@ -147,7 +147,7 @@ class Header:
         column = column._replace(hint=hint or _IMPLIED_HINTS.get(plain, ""))
         return list(known).index(plain), "divider" if hint == "divide" else meaning, column
 
-    def _unknown(self, plain: str, column: Column) -> None:
+    def _unknown(self, plain: str, column: SheetColumn) -> None:
         meant = self._misspelt(plain)
         if plain in _EITHER_WAY:
             advice = (

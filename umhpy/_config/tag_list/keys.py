@@ -7,10 +7,10 @@ from typing import Any
 
 from umhpy._config.tag_list import cells
 from umhpy._config.tag_list.cells import LIMITS, NOTHING, RANGE_ENDS, SWITCHES
-from umhpy._config.tag_list.columns import Column, Header
+from umhpy._config.tag_list.columns import Header, SheetColumn
 from umhpy._config.tag_list.numbers import Numbers
 from umhpy._config.tag_list.sheets import Sheet
-from umhpy._config.tag_list.xlsx import Unreadable
+from umhpy._config.tag_list.xlsx import UnreadableCell
 
 Keys = dict[str, Any]
 
@@ -29,7 +29,7 @@ _SOURCES = (
 
 
 class BadCell(Exception):
-    def __init__(self, column: Column, cause: str) -> None:
+    def __init__(self, column: SheetColumn, cause: str) -> None:
         self.column = column
         self.cause = cause
 
@@ -72,7 +72,7 @@ class RowReader:
         try:
             for meaning, column, convert in self._converters:
                 cell = row[column.position]
-                if type(cell) is Unreadable:
+                if type(cell) is UnreadableCell:
                     raise ValueError(cell)
                 if cell not in NOTHING:
                     keys[meaning] = convert(cell)

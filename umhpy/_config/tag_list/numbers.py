@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from umhpy._config.tag_list.xlsx import Number
+from umhpy._config.tag_list.xlsx import NumberCell
 
 # 1,000 and 1.000 are a thousand in one country and one in the next.
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
@@ -28,7 +28,7 @@ class Numbers:
 
     def plain(self, cell: str) -> str:
         """The number with a point and no grouping. Raises ValueError if it could be two."""
-        if isinstance(cell, Number):
+        if isinstance(cell, NumberCell):
             return str(cell)
         cell = cell.replace("\u2212", "-")
         if either := _EITHER.fullmatch(cell):

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from umhpy._config.problems import Place, Problem
 from umhpy._config.tag_list import column_warnings
 from umhpy._config.tag_list.cells import NOTHING, table_of_function
-from umhpy._config.tag_list.columns import FOR_DISPLAY, Column, Header
+from umhpy._config.tag_list.columns import FOR_DISPLAY, Header, SheetColumn
 from umhpy._config.tag_list.keys import BadCell, RowReader
-from umhpy._config.tag_list.sheets import Row, Sheet
-from umhpy._config.tag_list.xlsx import Unreadable
+from umhpy._config.tag_list.sheets import Sheet, SheetRow
+from umhpy._config.tag_list.xlsx import UnreadableCell
 
 _COMMENT = ("#", "//", ";")
 # The settings of `addressing` that go with each hint of the address column.
@@ -49,7 +49,7 @@ class TagList:
             header.unused.append(header.columns.pop("function"))
         self._width = len(sheet.header.cells)
         self._reader = RowReader(sheet, header, keys)
-        self._tag_rows: list[Row] = []
+        self._tag_rows: list[SheetRow] = []
         for title in sheet.titles:
             self._note(title, "is above the header, and is taken for a title")
         for row in sheet.rows:
@@ -71,14 +71,14 @@ class TagList:
             if getattr(connection, "addressing", column.hint) not in fitting:
                 yield self._problem(header, column, f"needs `addressing: {column.hint}`")
 
-    def _problem(self, row: Row, column: Column | None, cause: str) -> Problem:
+    def _problem(self, row: SheetRow, column: SheetColumn | None, cause: str) -> Problem:
         where = f'row {row.number}, column "{column.heading}"' if column else f"row {row.number}"
         return Problem(Place(self._file, row.line), f"{where}: {cause}")
 
-    def _complain(self, row: Row, column: Column | None, cause: str) -> None:
+    def _complain(self, row: SheetRow, column: SheetColumn | None, cause: str) -> None:
         self.problems.append(self._problem(row, column, cause))
 
-    def _note(self, row: Row, text: str) -> None:
+    def _note(self, row: SheetRow, text: str) -> None:
         self.notes.append(Problem(Place(self._file, row.line), f"row {row.number} {text}"))
 
     def _function_is_prose(self) -> bool:
@@ -88,7 +88,7 @@ class TagList:
             return False
         return not any(map(_is_function, set(self._sheet.cells(column))))
 
-    def _read(self, row: Row) -> None:
+    def _read(self, row: SheetRow) -> None:
         if "\n" in "".join(row.cells) and any(map(self._swallows_rows, row.cells)):
             self._complain(row, None, 'a cell runs on into the next rows; is a closing " missing?')
         elif why := self._why_no_tag(row):
@@ -106,13 +106,13 @@ class TagList:
                 name, place = keys.pop("name"), Place(self._file, row.line)
                 self.tags.append(ListedTag(name, keys, place, row.number, self._reader.headings))
 
-    def _why_no_tag(self, row: Row) -> str | None:
+    def _why_no_tag(self, row: SheetRow) -> str | None:
         cells, sheet = row.cells, self._sheet
         first = cells[0] or next(filter(None, cells))
         name, address = self._columns["name"].position, self._columns["address"].position
         if cells[name] == sheet.header.cells[name] and cells[: self._width] == sheet.header.cells:
             return "repeats the header"
-        if first.startswith(_COMMENT) and not isinstance(first, Unreadable):
+        if first.startswith(_COMMENT) and not isinstance(first, UnreadableCell):
             return "is taken for a comment"
         if cells[name] and cells[address]:
             is_continued = sheet.merged and self._only_continues(row)
@@ -124,7 +124,7 @@ class TagList:
             return "has no name and no address, and is taken for part of the header"
         return None
 
-    def _only_continues(self, row: Row) -> bool:
+    def _only_continues(self, row: SheetRow) -> bool:
         return all(
             (row.number, column.position) in self._sheet.merged or not row.cells[column.position]
             for meaning, column in self._columns.items()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from umhpy._config.files import decode
 from umhpy._config.problems import BadConfig, Place, bad
 from umhpy._config.tag_list import xlsx
-from umhpy._config.tag_list.columns import Column, heading_for
+from umhpy._config.tag_list.columns import SheetColumn, heading_for
 
 MAX_ROWS = 500_000
 MAX_COLUMNS = 500
@@ -21,7 +21,7 @@ _NO_HEADER = (
 )
 
 
-class Row(NamedTuple):
+class SheetRow(NamedTuple):
     number: int
     #: Differs from the number after a cell of several lines.
     line: int
@@ -30,15 +30,15 @@ class Row(NamedTuple):
 
 class Sheet(NamedTuple):
     #: The rows above the header that are not blank.
-    titles: list[Row]
-    header: Row
+    titles: list[SheetRow]
+    header: SheetRow
     #: Those below it that are not blank. None is shorter than the header.
-    rows: list[Row]
+    rows: list[SheetRow]
     separator: str
     #: The row number and position of each cell that has its text from a merged cell above.
     merged: frozenset[tuple[int, int]] = frozenset()
 
-    def cells(self, column: Column) -> list[str]:
+    def cells(self, column: SheetColumn) -> list[str]:
         position = column.position
         return [row.cells[position] for row in self.rows]
 
@@ -51,14 +51,14 @@ def read(data: bytes, file: str, sheet: str | None) -> Sheet:
     if data.startswith(b"PK\x03\x04"):
         return _workbook(data, file, sheet)
     text = decode(data, file)
-    passed: list[Row] = []
+    passed: list[SheetRow] = []
     for separator in ",;\t|":
         if found := _from_header(_delimited(text, separator, file), file, separator, passed):
             return found
     raise _no_header(passed, file) if text.strip() else bad(Place(file, 1), "the file is empty")
 
 
-def _no_header(rows: list[Row], file: str) -> BadConfig:
+def _no_header(rows: list[SheetRow], file: str) -> BadConfig:
     """Says what is missing from the row that comes closest."""
     for row in rows:
         if address := heading_for("address", row.cells):
@@ -73,7 +73,9 @@ def _no_header(rows: list[Row], file: str) -> BadConfig:
     return bad(Place(file, 1), _NO_HEADER)
 
 
-def _from_header(rows: Iterable[Row], file: str, separator: str, passed: list[Row]) -> Sheet | None:
+def _from_header(
+    rows: Iterable[SheetRow], file: str, separator: str, passed: list[SheetRow]
+) -> Sheet | None:
     """Without a header, the rows that were looked at are added to `passed`."""
     rows, titles = iter(rows), []
     for header in itertools.islice(rows, _HEADER_WITHIN):
@@ -96,14 +98,14 @@ def _from_header(rows: Iterable[Row], file: str, separator: str, passed: list[Ro
     return Sheet(titles, header._replace(cells=cells), below, separator)
 
 
-def _delimited(text: str, separator: str, file: str) -> Iterator[Row]:
+def _delimited(text: str, separator: str, file: str) -> Iterator[SheetRow]:
     reader = csv.reader(
         io.StringIO(text.replace("\0", "")), delimiter=separator, skipinitialspace=True
     )
     line = 1
     try:
         for number, cells in enumerate(reader, 1):
-            yield Row(number, line, list(map(str.strip, cells)))
+            yield SheetRow(number, line, list(map(str.strip, cells)))
             line = reader.line_num + 1
     except csv.Error:
         raise bad(Place(file, line), 'a cell is too long; is a closing " missing?') from None
@@ -111,9 +113,9 @@ def _delimited(text: str, separator: str, file: str) -> Iterator[Row]:
 
 def _workbook(data: bytes, file: str, wanted: str | None) -> Sheet:
     found = {}
-    passed: list[Row] = []
+    passed: list[SheetRow] = []
     for name, lines, merges in xlsx.sheets(data, file, wanted):
-        rows = (Row(number, number, cells) for number, cells in enumerate(lines, 1))
+        rows = (SheetRow(number, number, cells) for number, cells in enumerate(lines, 1))
         if sheet := _from_header(rows, file, "", passed):
             found[name] = _unmerged(sheet, merges)
     if len(found) > 1:

@@ -27,11 +27,11 @@ _MERGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,9}):[A-Z]{1,3}(\d
 _HAS_RESULT = re.compile(rb"""<(?:\w+:)?v>[^<]|\bt=["']str["']""")
 
 
-class Unreadable(str):
+class UnreadableCell(str):
     """A cell that has no text to go by. It says why."""
 
 
-class Number(str):
+class NumberCell(str):
     """A cell that the spreadsheet holds as a number, so its point is a decimal point."""
 
 
@@ -115,7 +115,7 @@ def _merges(xml: bytes) -> list[Merge]:
     ]
 
 
-def _faults(xml: bytes) -> dict[int, dict[int, Unreadable]]:
+def _faults(xml: bytes) -> dict[int, dict[int, UnreadableCell]]:
     """By row and column, counted from 0."""
     cells = []
     if b'"e"' in xml or b"'e'" in xml:
@@ -123,15 +123,15 @@ def _faults(xml: bytes) -> dict[int, dict[int, Unreadable]]:
     if re.search(rb"<f[ >/]", xml) or re.search(rb":f[ >/]", xml):
         unsaved = "is a formula with no saved result; open and save the file in a spreadsheet"
         cells += [(f[1], unsaved) for f in _FORMULA.finditer(xml) if not _HAS_RESULT.search(f[0])]
-    faults: dict[int, dict[int, Unreadable]] = {}
+    faults: dict[int, dict[int, UnreadableCell]] = {}
     for attributes, why in cells:
         ((letters, row),) = re.findall(_POSITION, attributes)
-        faults.setdefault(int(row) - 1, {})[_column(letters) - 1] = Unreadable(why)
+        faults.setdefault(int(row) - 1, {})[_column(letters) - 1] = UnreadableCell(why)
     return faults
 
 
 def _rows(
-    values: Sequence[Sequence[object]], faults: dict[int, dict[int, Unreadable]]
+    values: Sequence[Sequence[object]], faults: dict[int, dict[int, UnreadableCell]]
 ) -> Iterator[list[str]]:
     for number, row in enumerate(values):
         cells = [value.strip() if isinstance(value, str) else _text(value) for value in row]
@@ -145,5 +145,7 @@ def _text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, int | float):
-        return Unreadable("has been turned into a date or time; format it as text, and retype it")
-    return str(int(value)) if value % 1 == 0 else Number(f"{value:.15g}")
+        return UnreadableCell(
+            "has been turned into a date or time; format it as text, and retype it"
+        )
+    return str(int(value)) if value % 1 == 0 else NumberCell(f"{value:.15g}")

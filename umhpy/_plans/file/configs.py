@@ -6,10 +6,10 @@ from typing import Any
 
 import yaml
 
-from umhpy._config import document
 from umhpy._config.editing.editor import MAX_BYTES
 from umhpy._config.files import Files, decode
 from umhpy._config.problems import Place, bad
+from umhpy._config.yaml import document
 from umhpy._plans.file.variables import Variables
 
 

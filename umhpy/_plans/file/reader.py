@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from umhpy._config import document
-from umhpy._config.document import Map
-from umhpy._config.environment import Environment
 from umhpy._config.files import Files, decode
 from umhpy._config.problems import BadConfig, Place, Problem, bad, closest, suggest
 from umhpy._config.validation import ModelT, Validator
+from umhpy._config.yaml import document
+from umhpy._config.yaml.document import Map
+from umhpy._config.yaml.environment import Environment
 from umhpy._plans.file.models import AgentKeys, PlanKeys
 from umhpy._plans.file.steps import StepReader
 from umhpy._plans.file.variables import Budget, TooLarge, Variables

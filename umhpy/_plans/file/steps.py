@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from umhpy._config.document import Map
 from umhpy._config.files import Files
 from umhpy._config.problems import BadConfig, Place, bad, closest, suggest
 from umhpy._config.validation import Validator
+from umhpy._config.yaml.document import Map
 from umhpy._plans.file import configs, shell
 from umhpy._plans.file.models import CommonKeys
 from umhpy._plans.file.variables import Variables

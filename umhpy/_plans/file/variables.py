@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from umhpy._config.document import Map
-from umhpy._config.environment import Environment
 from umhpy._config.problems import BadConfig, Place, bad, suggest
+from umhpy._config.yaml.document import Map
+from umhpy._config.yaml.environment import Environment
 from umhpy._plans.messages import MAX_BYTES
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")

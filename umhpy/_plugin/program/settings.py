@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from umhpy._plugin.model import Context, Duration, Model
+from umhpy._plugin.model import Duration, Model, ValidationContext
 from umhpy._util.text import is_secret_key
 
 
@@ -32,7 +32,7 @@ def _url(url: str) -> str:
 
 
 def _folder(path: Path, info: ValidationInfo) -> Path:
-    return info.context.folder / path if isinstance(info.context, Context) else path
+    return info.context.folder / path if isinstance(info.context, ValidationContext) else path
 
 
 def _with_secrets(env: dict[str, str]) -> dict[str, str | SecretStr]:

@@ -1,10 +1,10 @@
 """The config as one mapping: the main file, with what it includes."""
 
-from umhpy._config import document
-from umhpy._config.document import Map
-from umhpy._config.environment import Environment
 from umhpy._config.files import Files, decode
 from umhpy._config.problems import BadConfig, Place, Problem, bad
+from umhpy._config.yaml import document
+from umhpy._config.yaml.document import Map
+from umhpy._config.yaml.environment import Environment
 
 _SHARED = ("bridges", "outputs", "templates")
 MAX_INCLUDED = 5000
