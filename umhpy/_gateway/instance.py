@@ -8,7 +8,7 @@ from umhpy._gateway.bridge import Bridge, BridgeConfig
 from umhpy._gateway.config_worker import ConfigSource, ConfigWorker
 from umhpy._gateway.services import Services
 from umhpy._isolation.worker import ProcessConfig, ProcessWorker
-from umhpy._outputs.connection import OutputConfig
+from umhpy._outputs.config import OutputConfig
 from umhpy._outputs.worker import OutputWorker
 from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison
@@ -65,7 +65,15 @@ def _children(instance: InstanceConfig, config: Config) -> dict[str, Child]:
         **instance.upper(services),
     }
     for name, spec in config.outputs.items():
-        output = OutputConfig(spec, services.cursors[name], services)
+        output = OutputConfig(
+            spec=spec,
+            cursor=services.cursors[name],
+            store=services.store,
+            engine=services.engine,
+            tags=services.tags,
+            writes=services.writes,
+            outputs=services.configured_outputs,
+        )
         children[f"outputs/{name}"] = Child(OutputWorker, output)
     for name, limits in config.processes.items():
         children[f"processes/{name}"] = Child(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from umhpy._config.editing.editor import Editor
-from umhpy._config.specs import Config
+from umhpy._config.specs import Config, OutputSpec
 from umhpy._devices.link import Links
 from umhpy._isolation.child_process import ChildProcess
 from umhpy._plugin.registry import PluginRegistry
@@ -50,6 +50,9 @@ class Services:
         self._forgetting: asyncio.TimerHandle | None = None
         self._desire(config)
 
+    def configured_outputs(self) -> dict[str, OutputSpec]:
+        return self.config.outputs
+
     async def edit(self, work: Callable[[Editor], _T]) -> _T:
         """Runs `work` in a thread, one at a time. The config worker picks up what it saves."""
 
@@ -72,9 +75,6 @@ class Services:
         # First, because a large config keeps the event loop busy for longer than a value may wait.
         self.store.commit()
         changed = self._desire(config)
-        if any(path.removeprefix("outputs/") in config.outputs for path in changed):
-            # It may be another broker, which has never heard of the tags.
-            self.tags.announce(values=True)
         if changed:
             more = f" and {len(changed) - _NAMED_IN_LOG} more" * (len(changed) > _NAMED_IN_LOG)
             log.info("the config has changed: %s%s", ", ".join(changed[:_NAMED_IN_LOG]), more)

@@ -4,18 +4,15 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from umhpy._config.specs import OutputSpec
-from umhpy._gateway.services import Services
+from umhpy._outputs.config import OutputConfig
 from umhpy._outputs.delivery import WINDOW, Acknowledgements, Delivery
 from umhpy._outputs.status_publisher import StatusPublisher, online_message
 from umhpy._outputs.write_subscriber import WriteSubscriber
 from umhpy._plugin.errors import ConfigError, LinkError
 from umhpy._plugin.output import Output, Session
 from umhpy._runtime.meter import Meter
-from umhpy._store.cursors import Cursor
 from umhpy._util.backoff import new_backoff
 from umhpy._util.capabilities import overrides
 from umhpy._util.errors import format_error
@@ -29,13 +26,6 @@ _BACKLOG_STEP = 10.0
 _SETTLED = 2.0
 _DRAIN_TIME = 0.5
 _SIGN_OFF_TIME = 0.3
-
-
-@dataclass(frozen=True)
-class OutputConfig:
-    spec: OutputSpec
-    cursor: Cursor
-    services: Services
 
 
 class OutputSeen(NamedTuple):
@@ -62,10 +52,10 @@ class OutputConnection:
         self._meter = meter
         self._wake = wake
         self._error: str | None = None
-        self._delivery = Delivery(config.spec, config.services.store, config.cursor, wake)
+        self._delivery = Delivery(config.spec, config.store, config.cursor, wake)
         self._acks: Acknowledgements | None = None
         self._status: StatusPublisher | None = None
-        self._inbox = WriteSubscriber(config.spec, config.services)
+        self._inbox = WriteSubscriber(config)
         self._takes_writes = overrides(config.spec.kind, Output.subscribe)
         # A broker that restarts without persistence has lost what was retained.
         self._may_have_forgotten = False
@@ -88,7 +78,7 @@ class OutputConnection:
             connected=True,
             acknowledged=self._is_proven(),
             subscribing=self._takes_writes and not self._inbox.is_subscribed,
-            subscription_refusal=self._inbox.refusal,
+            subscription_refusal=self._inbox.refused,
             stalled=acks.stalled_for > DEGRADED_AFTER,
             held=(len(held), next(iter(held)), delivery.refusal) if held else None,
             status_refusal=self._status.refusal if self._status else None,
@@ -105,7 +95,7 @@ class OutputConnection:
     async def run(self) -> None:
         spec = self.config.spec
         while True:
-            self._inbox = WriteSubscriber(spec, self.config.services)
+            self._inbox = WriteSubscriber(self.config)
             will = online_message(spec, False)
             session = Session(client_id=spec.client_id, last_will=will, receive=self._inbox.receive)
             output, failing = spec.kind(spec.settings, session), "cannot connect to"
@@ -139,15 +129,15 @@ class OutputConnection:
     async def _serve(self, output: Output[Any]) -> None:
         config = self.config
         self._acks = acks = Acknowledgements(self._meter)
-        has_backlog = config.cursor.done < config.services.store.last_row
-        self._was_quiet = not (config.services.tags.bridges or has_backlog)
+        has_backlog = config.cursor.done < config.store.last_row
+        self._was_quiet = not (config.tags.configured or has_backlog)
         self._backlogs.clear()
         self._delivery.connected(output, acks)
         if overrides(type(output), Output.publish_status):
             self._status = StatusPublisher(
                 config.spec,
-                config.services.engine,
-                config.services.store,
+                config.engine,
+                config.store,
                 lambda m: acks.track(output.publish_status(m)),
                 self._wake,
             )
@@ -178,19 +168,19 @@ class OutputConnection:
         while acks.stalled_for < _RECONNECT_AFTER:
             if self._clock() >= sample_at:
                 sample_at = self._clock() + _BACKLOG_STEP
-                self._backlogs.append(config.services.store.last_row - config.cursor.done)
-            has_caught_up = config.services.store.last_row - config.cursor.done <= WINDOW
+                self._backlogs.append(config.store.last_row - config.cursor.done)
+            has_caught_up = config.store.last_row - config.cursor.done <= WINDOW
             has_settled = self._clock() - began > _SETTLED
             self._was_quiet |= has_settled and self._delivery.is_idle
             if self._may_have_forgotten and has_caught_up and has_settled:
                 self._may_have_forgotten = False
-                config.services.tags.announce(values=config.spec.settings.retain)
-            await config.services.engine.ticked.wait(has_work)
+                config.tags.announce(values=config.spec.settings.retain)
+            await config.engine.ticked.wait(has_work)
         raise LinkError(f"it has acknowledged nothing for {_RECONNECT_AFTER:g} s")
 
     async def _sign_off(self, output: Output[Any]) -> None:
         """Delivers what a moment allows, so that a restart repeats little, and says goodbye."""
-        self.config.services.store.commit()
+        self.config.store.commit()
         with contextlib.suppress(LinkError, OSError):
             async with asyncio.timeout(_DRAIN_TIME):
                 await self._delivery.drain()

@@ -2,8 +2,9 @@
 
 from functools import cached_property
 
-from umhpy._outputs.connection import DEGRADED_AFTER, OutputConfig, OutputConnection, OutputSeen
-from umhpy._runtime.builtin import BuiltinWorker
+from umhpy._outputs.config import OutputConfig
+from umhpy._outputs.connection import DEGRADED_AFTER, OutputConnection, OutputSeen
+from umhpy._runtime.builtin import BuiltinWorker, PerConfig
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.verdict import Degraded, Idle, Running, Starting, Verdict
@@ -13,19 +14,22 @@ from umhpy._util.text import count
 
 class OutputWorker(BuiltinWorker[OutputConfig, OutputSeen]):
     initial = Starting("connecting")
-    _uplink: OutputConnection | None = None
+    _connection = PerConfig[OutputConnection]()
 
     @cached_property
     def meter(self) -> Meter:
         return Meter("messages")
 
     async def run(self) -> None:
-        self._uplink = OutputConnection(self.config, self.meter, self.wake)
-        await self._uplink.run()
+        # Tags are published when they change, so an output that starts later than the gateway
+        # would hear nothing of the steady ones. A restart after a failure needs no repeat.
+        if not self._connection:
+            self.config.tags.announce_for(self.config.cursor.done)
+        self._connection = connection = OutputConnection(self.config, self.meter, self.wake)
+        await connection.run()
 
     async def observe(self) -> OutputSeen:
-        uplink = self._uplink
-        return uplink.look() if uplink and uplink.config is self.config else OutputSeen()
+        return self._connection.look() if self._connection else OutputSeen()
 
     @staticmethod
     def decide(s: Snapshot[OutputConfig, OutputSeen]) -> Verdict:

@@ -41,10 +41,14 @@ class StoredTagTable(TagTable):
 class TagRegistry:
     def __init__(self, store: Store) -> None:
         self.bridges: dict[str, StoredTagTable] = {}
+        self.configured: Mapping[str, BridgeSpec] = {}
         self.store = store
+        # The rows after this one have every tag's value and quality, as they do after a start.
+        self._complete_after = store.last_row
         self._located: dict[str, list[BridgeSpec]] = {}
 
     def use(self, specs: Mapping[str, BridgeSpec]) -> None:
+        self.configured = specs
         before, self.bridges, self._located = self.bridges, {}, {}
         for spec in specs.values():
             self._located.setdefault(spec.base, []).append(spec)
@@ -65,6 +69,14 @@ class TagRegistry:
                 elif (earlier := before.get(name)) and earlier.spec.active:
                     table.adopt(earlier.spec, earlier.values)
         self.bridges = {name: self.bridges[name] for name in specs}
+
+    def announce_for(self, row: int) -> None:
+        """Makes sure that a reader of the rows after `row` gets every tag's value and quality."""
+        first = self.store.row_after(self._complete_after)
+        was_dropped = first is not None and first.id > self._complete_after + 1
+        if row > self._complete_after or was_dropped:
+            self._complete_after = self.store.last_row
+            self.announce(values=True)
 
     def announce(self, *, values: bool) -> None:
         for table in self.bridges.values():
