@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import uuid
 from typing import NamedTuple
 
 from harness.waiting import free_port, is_listening, until
@@ -118,7 +119,7 @@ class Broker:
         return (self.folder / "mosquitto.log").read_text()
 
     def subscribe(self):
-        path = self.folder / f"subscriber-{free_port()}"
+        path = self.folder / f"subscriber-{uuid.uuid4().hex}"
         self._subscribers.append(Subscriber(self._watch_port, path))
         return self._subscribers[-1]
 

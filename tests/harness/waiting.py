@@ -1,15 +1,13 @@
 """Waiting on conditions, and ports to wait at."""
 
-import itertools
-import os
 import socket
+import threading
 import time
 from pathlib import Path
 
-# Below the ports that the kernel hands out, and a range for each pytest-xdist worker, so a port
-# stays ours while its server is down.
-_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw8")[2:]) % 10
-_PORTS = (12_000 + 2000 * _WORKER + (os.getpid() * 97 + n) % 2000 for n in itertools.count())
+# These lie below the ports that the kernel picks for outgoing connections.
+_PORTS = range(12_000, 32_000)
+_BLOCK_SIZE = 100
 
 
 def until(condition, within=20.0, explain=None):
@@ -29,15 +27,40 @@ def holds_for(seconds, condition):
         time.sleep(0.06)
 
 
-def free_port():
-    for port in _PORTS:
-        with socket.socket() as probe:
+def _can_bind(port):
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+        return True
+
+
+def _reserved_ports():
+    """Reserves one block of ports after another, each until this process ends.
+
+    The lock on a block is an abstract Unix socket, which every test process on the machine sees.
+    So no other test takes a port before its server has started, or while that server is down.
+    """
+    for first in _PORTS[::_BLOCK_SIZE]:
+        with socket.socket(socket.AF_UNIX) as lock:
             try:
-                probe.bind(("127.0.0.1", port))
+                lock.bind(f"\0umhpy-test-ports-{first}")
             except OSError:
                 continue
-            return port
-    raise AssertionError("unreachable")
+            lock.detach()
+        yield from filter(_can_bind, range(first, first + _BLOCK_SIZE))
+    raise RuntimeError(f"all test ports are taken: {_PORTS}")
+
+
+_reserved = _reserved_ports()
+_reserving = threading.Lock()
+
+
+def free_port():
+    """Returns a port that no other test is given while this process runs."""
+    with _reserving:
+        return next(_reserved)
 
 
 def is_alive(pid):
