@@ -5,39 +5,63 @@ RUST := Cargo.toml Cargo.lock core_rs/Cargo.toml $(shell find core_rs -name '*.r
 DEBIAN := chromium cmake gcc iproute2 kcat libclang-common-14-dev libclang1-14 libmodbus-dev \
 	mbpoll mosquitto mosquitto-clients nftables openssl socat
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+TOOLS := build/tools
+# The `umhpy` command on the newest Python.
+NEWEST := $(TOOLS)/bin/umhpy
+UNIT_TEST_PACKAGES := hypothesis jsonschema openpyxl pytest pytest-timeout pytest-xdist
 
-# Or cargo would look for the job slots of `make test`.
+# Otherwise cargo would look for the job slots of `make test`.
 unexport MAKEFLAGS
 
-.PHONY: build demo test lint kills chaos bench docs wheel image lock peers opcua-peer
+.PHONY: build demo kills chaos bench docs wheel image lock peers opcua-peer
+.PHONY: test test-others test-python test-rust test-newest-python lint lint-rust lint-python
 
-# With bytecode, as pip installs it, also where Python is told to write none.
+# Compiles bytecode as pip would, so that starts are quick even with PYTHONDONTWRITEBYTECODE.
 build: $(CORE)
 	@$(BIN)/python -m compileall -q umhpy plugins
 
 demo: build
 	@$(BIN)/umhpy demo
 
-# Side by side, since much of each step waits for the network or uses one core.
+# The steps overlap, because much of each one waits for the network or a timer, or uses one core.
 test:
-	@$(MAKE) --no-print-directory --jobs 3 --output-sync peers lint opcua-peer
-	cargo test --locked --quiet
+	@$(MAKE) --no-print-directory --jobs 4 --output-sync peers $(NEWEST) opcua-peer lint
+	@$(MAKE) --no-print-directory --jobs 2 test-python test-others
+
+# Their output is held back until each has ended, so that it does not mix with pytest's.
+test-others:
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync test-rust test-newest-python
+
+test-python: build .venv/dev opcua-peer
 	$(BIN)/pytest -n 6 --dist loadgroup
 
-lint: build .venv/dev
+test-rust:
+	cargo test --locked --quiet
+
+test-newest-python: $(NEWEST) peers
+	@$(TOOLS)/bin/python -m compileall -q umhpy plugins
+	$(TOOLS)/bin/pytest -q -n 2 --dist loadgroup -o cache_dir=$(TOOLS)/pytest_cache \
+		tests/unit tests/release
+
+lint: lint-rust lint-python
+
+lint-rust:
 	cargo fmt --check
 	cargo clippy --locked --all-targets --quiet -- -D warnings
+
+lint-python: build .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --concise umhpy._core
 	$(BIN)/lint-imports --no-cache --no-logo
+	$(BIN)/python .ci/init_cycles.py
 
-# Commands under 200 kills at random moments. `make test` has a short form of it.
+# Kills the gateway 200 times while it runs commands. `make test` has a short form of it.
 kills: build .venv/dev peers
 	KILLS=200 $(BIN)/pytest -q -s tests/e2e/writes -k no_kill_makes
 
-# 1,000 faults at random, under a checker outside the gateway. `make test` has a short form of it.
+# Injects 1,000 random faults and checks the result from outside. `make test` has a short form.
 chaos: build peers
 	$(BIN)/python -m chaos $(ARGS)
 
@@ -84,3 +108,24 @@ $(CORE): .venv/maturin pyproject.toml $(RUST)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --constraint constraints.txt \
 		--no-build-isolation --editable '.[dev]'
 	@touch $@
+
+$(TOOLS)/installed: .ci/tools.txt
+	@command -v micromamba > /dev/null || { \
+		echo "micromamba is not on the PATH. Install it and run make again: it installs the" \
+			"programs in .ci/tools.txt, which make lint and make test need." >&2; exit 1; }
+	rm -rf $(TOOLS)
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(TOOLS)" \
+		--override-channels --channel conda-forge --file .ci/tools.txt
+	@touch $@
+
+# The core is built for Python's stable ABI, so the newest Python can share the editable install of
+# .venv: it gets a copy of the metadata and the command, and nothing is compiled again.
+$(NEWEST): $(TOOLS)/installed $(CORE) Makefile
+	$(BIN)/python -c 'import importlib.metadata as m; print(*m.requires("umhpy"), sep="\n")' \
+		> $(TOOLS)/requirements.txt
+	$(TOOLS)/bin/python -m pip install --quiet --root-user-action ignore \
+		--constraint constraints.txt --requirement $(TOOLS)/requirements.txt $(UNIT_TEST_PACKAGES)
+	cp -R .venv/lib/python*/site-packages/umhpy[-.]* \
+		"$$($(TOOLS)/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')"
+	sed '1s|.*|#!$(CURDIR)/$(TOOLS)/bin/python|' $(BIN)/umhpy > $@
+	@chmod +x $@

@@ -28,12 +28,12 @@ def signature(function):
         for p in inspect.signature(function).parameters.values()
     ]
     text = str(inspect.Signature(bare)).replace("Ellipsis", "…")
-    return text + " async" * inspect.iscoroutinefunction(function)
+    return f"{text} async" if inspect.iscoroutinefunction(function) else text
 
 
 def members(path, cls):
     own = [base for base in cls.__mro__ if base.__module__.startswith("umhpy")]
-    names = {n for base in own for n in (*vars(base), *vars(base).get("__annotations__", ()))}
+    names = {n for base in own for n in (*vars(base), *inspect.get_annotations(base))}
     if issubclass(cls, Model):
         names -= {"model_config"}
     elif "__init__" in names and not getattr(cls, "_is_protocol", False):
