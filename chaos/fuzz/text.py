@@ -19,7 +19,8 @@ from umhpy._config.yaml import document
 from umhpy._config.yaml.environment import Environment
 from umhpy._plugin.registry import PluginRegistry
 from umhpy._writes import writable_tag
-from umhpy._writes.request import Origin, WriteRejected, WriteRequest
+from umhpy._writes.origin import Origin
+from umhpy._writes.request import WriteRejected, WriteRequest
 from umhpy.plugins.modbus import address as modbus
 from umhpy.plugins.opcua import address as opcua
 from umhpy.plugins.s7.umhpy_s7 import address as s7
@@ -157,7 +158,7 @@ def _press() -> BridgeSpec:
 
 def _write_payload(data: bytes) -> None:
     for tag in ("whole", None):
-        request = WriteRequest(bridge="press", origin=Origin(source=""), tag=tag, result_topic="")
+        request = WriteRequest(bridge="press", origin=Origin.plan(), tag=tag, result_topic="")
         try:
             request.read(data)
         except WriteRejected as refusal:

@@ -8,8 +8,8 @@ import sqlite3
 from umhpy._api.http import HttpError, Response, as_json
 from umhpy._api.routing import Call, Route
 from umhpy._plugin.names import MAX_LENGTH
-from umhpy._writes.request import Origin, Payload, WriteRejected
-from umhpy._writes.writable_tag import WritableTag
+from umhpy._writes.origin import Origin
+from umhpy._writes.request import Payload
 
 _NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*", re.ASCII)
 _STATUS = {
@@ -25,17 +25,17 @@ _STATUS = {
 
 async def _write(call: Call) -> Response:
     assert call.holder
-    writes, request, who = call.services.writes, call.request, f"http, {call.holder.name}"
+    writes, request, origin = call.services.writes, call.request, Origin.http(call.holder.name)
     bridge, tag = call.parts["bridge"], call.parts.get("tag")
     # The tag's name goes into the topic of the result.
-    if bridge not in writes.queues or (
+    if bridge not in writes.bridges or (
         tag and not (_NAME.fullmatch(tag) and len(tag) <= MAX_LENGTH)
     ):
         raise HttpError(404, "there is no such bridge or tag")
     body = request.body if request.method == "POST" else _clearing(request.body)
-    is_known = not tag or tag in writes.queues[bridge].table.index_of
+    is_known = not tag or writes.has_tag(bridge, tag)
     # A client that hangs up does not take its request back.
-    result: Payload = await asyncio.shield(writes.submit(bridge, tag, body, Origin(source=who)))
+    result: Payload = await asyncio.shield(writes.submit(bridge, tag, body, origin))
     return as_json(result, _STATUS[result["result"]] if is_known else 404)
 
 
@@ -48,34 +48,13 @@ def _clearing(body: bytes) -> bytes:
 
 
 async def _holds(call: Call) -> Response:
-    writes, entries = call.services.writes, []
-    for bridge, queue in writes.queues.items():
-        for name, rule in queue.table.configured.writable.items():
-            if rule.mode != "hold":
-                continue
-            hold = writes.holds[bridge, name]
-            try:
-                value = hold.desired(WritableTag(queue.table.spec, name))
-            except WriteRejected:
-                value = None
-            entry = {
-                "bridge": bridge,
-                "tag": name,
-                "value": value,
-                "timestamp_ms": hold.timestamp_ms if hold.timestamp_ms >= 0 else None,
-                "lease_until_ms": hold.lease_end_ms if hold.is_leased else None,
-                "writes": queue.counts.get(name, 0),
-            }
-            entries.append(entry)
-    return as_json({"holds": entries})
+    return as_json({"holds": [hold._asdict() for hold in call.services.writes.held_values()]})
 
 
 async def _audit(call: Call) -> Response:
     before, limit = call.number("before", 10**18), min(call.number("limit", 100), 1000)
     try:
-        entries = call.services.writes.records.audit_log(
-            call.request.query.get("bridge"), before, limit
-        )
+        entries = call.services.writes.audit_log(call.request.query.get("bridge"), before, limit)
     except sqlite3.Error as error:
         raise HttpError(503, f"the journal cannot be read: {error}") from None
     return as_json({"writes": entries})

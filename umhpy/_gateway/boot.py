@@ -45,7 +45,7 @@ async def gateway(
             yield services
         finally:
             deadline = engine.now() + _STOP_TIME
-            await services.writes.shut()
+            await services.writes.stop()
             await engine.stop(deadline)
             await services.writes.close()
     finally:

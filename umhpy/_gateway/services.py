@@ -106,6 +106,8 @@ class Services:
             # What waits for an entry whose plugin is broken is kept until that is mended.
             self.cursors.use([*config.outputs, *config.unusable_in("outputs")])
             self.tags.use(config.bridges)
-            self.writes.use(self.tags.bridges, unusable=config.unusable_in("bridges"))
+            self.writes.retain(config.bridges, unusable=config.unusable_in("bridges"))
+            for table in self.tags.bridges.values():
+                self.writes.set_bridge(table)
             self.store.commit()
         return changed

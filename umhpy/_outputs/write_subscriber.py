@@ -10,7 +10,7 @@ from umhpy._config.specs import ROOT, BridgeSpec, OutputSpec
 from umhpy._outputs.config import OutputConfig
 from umhpy._plugin.output import Received, Refusal
 from umhpy._util.text import sanitize
-from umhpy._writes.request import Origin
+from umhpy._writes.origin import Origin
 
 _TOPIC = re.compile(r"(?P<base>.*?)/_write(?P<batch>_batch)?/(?P<name>[\w-]+(?:/[\w-]+)*)", re.A)
 _RESULT_CONTRACTS = ("_write_result", "_write_batch_result")
@@ -94,18 +94,17 @@ class WriteSubscriber:
             return
         writes, output = self._config.writes, self._config.spec.name
         name = found["name"].replace("/", ".")
-        bridges = [b for b in self._routes().by_base.get(found["base"], []) if b in writes.queues]
+        bridges = [b for b in self._routes().by_base.get(found["base"], []) if b in writes.bridges]
         if found["batch"]:
             bridge, tag = name if name in bridges else None, None
         else:
             # For an unknown tag, any bridge at that location can send the rejection.
-            owners = [b for b in bridges if name in writes.queues[b].table.index_of]
+            owners = [b for b in bridges if writes.has_tag(b, name)]
             bridge, tag = next(iter(owners or bridges), None), name
         if bridge:
             correlation = message.correlation or b""
-            origin = Origin(
-                source=f"output {output}",
-                output=output,
+            origin = Origin.output(
+                output,
                 retained=message.retained,
                 response_topic=_safe_response_topic(message.response_topic),
                 correlation=correlation if len(correlation) <= _MAX_CORRELATION else b"",
@@ -130,8 +129,7 @@ class WriteSubscriber:
                             await writes.changed.wait()
 
     def _has_queue(self, bridge: str) -> bool:
-        queue = self._config.writes.queues.get(bridge)
-        return queue is not None and queue.table.configured is self._config.tags.configured[bridge]
+        return self._config.writes.bridges.get(bridge) is self._config.tags.configured[bridge]
 
     async def _wait_for_change(self, routes: _Routes) -> None:
         changed = asyncio.Event()

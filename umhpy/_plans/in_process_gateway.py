@@ -18,7 +18,8 @@ from umhpy._plans.record import Record
 from umhpy._plans.state_file import StateFile
 from umhpy._plugin.step import StepFailed
 from umhpy._tags.table import unchecked_ms
-from umhpy._writes.request import Origin, WriteRejected
+from umhpy._writes.origin import Origin
+from umhpy._writes.request import WriteRejected
 from umhpy._writes.writable_tag import WritableTag
 
 _T = TypeVar("_T")
@@ -32,7 +33,7 @@ def site_in(services: Services, record_file: str) -> Site:
         services.main.absolute().parent,
         InProcessGateway(services),
         may_exec=lambda: services.config.plans.exec,
-        is_stopping=lambda: services.writes.is_shut,
+        is_stopping=lambda: services.writes.is_stopping,
     )
 
 
@@ -65,9 +66,7 @@ class InProcessGateway:
 
     async def write(self, bridge: str, tag: str, request: dict[str, Any]) -> dict[str, Any]:
         body = json.dumps(request).encode()
-        return await asyncio.shield(
-            self._services.writes.submit(bridge, tag, body, Origin(source="plan"))
-        )
+        return await asyncio.shield(self._services.writes.submit(bridge, tag, body, Origin.plan()))
 
     async def apply(
         self, file: str | None, text: str, note: Callable[[Change], Awaitable[None]]

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from umhpy._writes.request import Origin
+from umhpy._writes.origin import Origin
 from umhpy._writes.service import WriteService
 
 #: While a file of this name is in the demo's folder, no permit is sent.
@@ -19,8 +19,8 @@ async def simulated_permits(writes: WriteService, folder: Path) -> AsyncIterator
     async def renew() -> None:
         while True:
             # The config may have been edited.
-            if "press" in writes.queues and not (folder / WITHHELD).exists():
-                writes.submit("press", "permit", b'{"value": "granted"}', Origin(source="demo"))
+            if "press" in writes.bridges and not (folder / WITHHELD).exists():
+                writes.submit("press", "permit", b'{"value": "granted"}', Origin.demo())
             await asyncio.sleep(_PERIOD)
 
     async with asyncio.TaskGroup() as tasks:

@@ -40,6 +40,7 @@ class DeviceWriter:
         wanted: Callable[[], bool] = lambda: True,
         sending: Callable[[], None] = lambda: None,
         limited: bool = True,
+        ends_lease: bool = False,
     ) -> Outcome | None:
         """Sends it at most once. Gives None if the device has accepted it.
 
@@ -47,9 +48,13 @@ class DeviceWriter:
         """
         raw, queue, name, sent = target.raw(value), self._queue, target.name, False
 
+        def is_outdated() -> bool:
+            # A lease must end at the address where it began, whatever the new config says.
+            return queue.table is not self.table and not ends_lease
+
         async def may_send() -> bool:
             nonlocal sent
-            if self._clock() >= deadline or not wanted():
+            if self._clock() >= deadline or not wanted() or is_outdated():
                 return False
             sent = True
             sending()
@@ -60,13 +65,16 @@ class DeviceWriter:
         not_before = self._next_slot(target) if limited else 0.0
         while not sent:
             # A device that has stopped answering would leave the outcome in doubt.
-            while not (self.device.is_answering and self._clock() >= not_before):
+            while is_outdated() or not self.device.is_answering or self._clock() < not_before:
                 if self._clock() >= deadline or not wanted():
                     raise Withdrawn
                 wait = not_before - self._clock()
                 await asyncio.sleep(min(wait + 0.001, _LOOK_AGAIN) if wait > 0 else _LOOK_AGAIN)
             try:
                 await self.access.write(name, raw, deadline, may_send)
+            except Withdrawn:
+                if sent or not is_outdated():
+                    raise
             except TagError as error:
                 return Outcome("failed", sanitize(str(error)))
             except Unavailable:

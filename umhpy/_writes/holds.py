@@ -113,17 +113,19 @@ class Hold:
 class Holds:
     def __init__(self, records: RequestLog) -> None:
         self._records = records
-        self._targets: dict[tuple[str, str], WritableTag] = {}
-        self._all = {
-            (bridge, tag): Hold(bridge, tag, timestamp_ms=stamp, **json.loads(text))
-            for bridge, tag, stamp, text in records.journal.read("SELECT * FROM holds")
-        }
+        #: By bridge: the config that its holds have been checked against.
+        self._specs: dict[str, BridgeSpec] = {}
+        self._bridges: dict[str, dict[str, Hold]] = {}
+        for bridge, tag, stamp, text in records.journal.read("SELECT * FROM holds"):
+            hold = Hold(bridge, tag, timestamp_ms=stamp, **json.loads(text))
+            self._bridges.setdefault(bridge, {})[tag] = hold
 
     def __getitem__(self, key: tuple[str, str]) -> Hold:
-        return self._all[key]
+        bridge, tag = key
+        return self._bridges[bridge][tag]
 
     def get(self, bridge: str, tag: str) -> Hold | None:
-        return self._all.get((bridge, tag))
+        return self._bridges.get(bridge, {}).get(tag)
 
     def cleared(self, hold: Hold, timestamp_ms: int) -> None:
         """The clear of this time has put the safe value on the device."""
@@ -133,40 +135,58 @@ class Holds:
 
     def go_back(self, hold: Hold, earlier: Hold) -> None:
         """To a copy of itself, unless that was leased or does not fit the present config."""
-        target = self._targets.get((hold.bridge, hold.tag))
+        target = _held_tag(self._specs.get(hold.bridge), hold.tag)
         fits = target and not target.rule.lease and not _misfit(earlier, target, hold.place)
         hold.value, hold.clearing = (earlier.value, earlier.clearing) if fits else (None, False)
         hold.end_lease()
         self._records.journal.write([hold.saved()])
 
-    def use(self, specs: Mapping[str, BridgeSpec], unusable: Container[str]) -> None:
-        """Drops each held value that does not fit the config, unless its bridge is spared."""
-        self._targets = {
-            (spec.name, name): WritableTag(spec, name)
-            for spec in specs.values()
-            for name, rule in spec.writable.items()
-            if rule.mode == "hold"
-        }
-        for key in self._targets.keys() - self._all.keys():
-            self._all[key] = Hold(*key)
-        for key, hold in list(self._all.items()):
-            if hold.bridge in unusable:
-                continue
-            target = self._targets.get(key)
-            place = address_fingerprint(target.spec, hold.tag) if target else ""
-            if why := _misfit(hold, target, place):
-                self._drop(hold, why)
-            elif target and (lease := target.rule.lease) and hold.is_leased:
-                left = hold.lease_until - asyncio.get_running_loop().time()
-                hold.lease_for(min(lease, left) if target.spec.active else 0)
-            hold.place = place
-            if target:
-                hold.scaling, hold.codes = target.scaling, target.codes
-            if not target and hold.timestamp_ms < wall_ms() - _REMEMBERED_MS:
-                del self._all[key]
-                self._records.journal.write(
-                    [("DELETE FROM holds WHERE (bridge, tag) = (?, ?)", key)]
-                )
+    def retain(self, specs: Mapping[str, BridgeSpec], unusable: Container[str]) -> None:
+        """Checks the holds of every bridge that has changed or has left the config."""
+        for bridge in self._bridges.keys() - specs.keys():
+            self._specs.pop(bridge, None)
+            for hold in list(self._bridges[bridge].values()):
+                if bridge not in unusable:
+                    self._check(hold, None)
+                elif hold.is_leased:
+                    # No write flow will be left to end the lease on time.
+                    hold.lease_for(0)
+            if not self._bridges[bridge]:
+                del self._bridges[bridge]
+        for spec in specs.values():
+            self.apply_config(spec)
+
+    def follows(self, spec: BridgeSpec) -> bool:
+        """Whether the bridge's holds have been checked against this config."""
+        return self._specs.get(spec.name) is spec
+
+    def apply_config(self, spec: BridgeSpec) -> None:
+        """Gives each tag with mode hold a `Hold`, and drops the values that no longer fit."""
+        if self.follows(spec):
+            return
+        self._specs.pop(spec.name, None)
+        holds = self._bridges.setdefault(spec.name, {})
+        for name, rule in spec.writable.items():
+            if rule.mode == "hold" and name not in holds:
+                holds[name] = Hold(spec.name, name)
+        for hold in list(holds.values()):
+            self._check(hold, _held_tag(spec, hold.tag))
+        self._specs[spec.name] = spec
+
+    def _check(self, hold: Hold, target: WritableTag | None) -> None:
+        place = address_fingerprint(target.spec, hold.tag) if target else ""
+        if why := _misfit(hold, target, place):
+            self._drop(hold, why)
+        elif target and (lease := target.rule.lease) and hold.is_leased:
+            left = hold.lease_until - asyncio.get_running_loop().time()
+            hold.lease_for(min(lease, left) if target.spec.active else 0)
+        hold.place = place
+        if target:
+            hold.scaling, hold.codes = target.scaling, target.codes
+        elif hold.timestamp_ms < wall_ms() - _REMEMBERED_MS:
+            del self._bridges[hold.bridge][hold.tag]
+            key = (hold.bridge, hold.tag)
+            self._records.journal.write([("DELETE FROM holds WHERE (bridge, tag) = (?, ?)", key)])
 
     def _drop(self, hold: Hold, why: str) -> None:
         if hold.value is not None and (hold.is_leased or hold.lease_until == -math.inf):
@@ -178,6 +198,12 @@ class Holds:
         hold.value, hold.clearing = None, False
         hold.end_lease()
         self._records.journal.write([hold.saved()])
+
+
+def _held_tag(spec: BridgeSpec | None, name: str) -> WritableTag | None:
+    """The tag, if the config gives it mode hold."""
+    rule = spec.writable.get(name) if spec else None
+    return WritableTag(spec, name) if spec and rule and rule.mode == "hold" else None
 
 
 def _misfit(hold: Hold, target: WritableTag | None, place: str) -> str | None:

@@ -81,6 +81,7 @@ class LeaseWatchdog:
                 deadline=deadline,
                 wanted=lambda: not hold.is_leased,
                 limited=False,
+                ends_lease=True,
             )
         except Withdrawn:
             return None if hold.is_leased else "the safe value cannot be sent"

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from umhpy._config.specs import BridgeSpec
 from umhpy._runtime.meter import Meter
 from umhpy._tags.table import TagTable
 from umhpy._util.signal import Signal
@@ -50,8 +51,10 @@ class QueuedWrite:
 
 
 class WriteQueue:
-    def __init__(self, table: TagTable, records: RequestLog) -> None:
-        self.table = table
+    def __init__(self, configured: BridgeSpec, records: RequestLog) -> None:
+        self.configured = configured
+        #: The table of the write flow that may send. None from a change of config until it is set.
+        self.table: TagTable | None = None
         self.jobs: list[QueuedWrite] = []
         #: Writes that have been sent since the gateway started, by tag.
         self.counts: dict[str, int] = {}
@@ -65,6 +68,22 @@ class WriteQueue:
         self.changed = Signal()
         self.records = records
         self._loop = asyncio.get_running_loop()
+
+    @property
+    def spec(self) -> BridgeSpec:
+        """The bridge's config, with the tags that its device has listed."""
+        return self.table.spec if self.table else self.configured
+
+    def reconfigure(self, spec: BridgeSpec | None) -> None:
+        """Rejects the waiting writes that a new config outdates. None means that there is none."""
+        if spec is self.configured:
+            return
+        self.table = None
+        if spec and spec.active and spec.writable:
+            self.reject("the bridge's config changed while it waited", holds_too=False)
+        else:
+            self.reject("the bridge has been stopped, or takes no writes any more")
+        self.configured = spec or self.configured
 
     def add(self, job: QueuedWrite) -> None:
         self.jobs.append(job)
@@ -95,7 +114,7 @@ class WriteQueue:
 
     def give_up(self, tags: Iterable[str]) -> None:
         """Says so if these tags are left without their safe value."""
-        bridge, why = self.table.configured.name, "its lease has ended, but the device was not told"
+        bridge, why = self.configured.name, "its lease has ended, but the device was not told"
         for tag in self.granted.intersection(tags):
             self.granted.remove(tag)
             log.warning("%s/%s may not have its safe value: %s", bridge, tag, why)

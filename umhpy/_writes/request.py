@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from umhpy._plugin.driver import Value
 from umhpy._util.clock import wall_ms
 from umhpy._util.text import sanitize
+from umhpy._writes.origin import Origin
 
 MAX_PAYLOAD = 64 << 10
 MAX_STEPS = 100
@@ -37,17 +38,6 @@ class TagWrite(NamedTuple):
     tag: str
     #: None clears a hold.
     value: Value | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Origin:
-    #: For the audit log.
-    source: str
-    #: The output whose broker has sent it. None for HTTP, where the token has been checked.
-    output: str | None = None
-    retained: bool = False
-    response_topic: str | None = None
-    correlation: bytes = b""
 
 
 @dataclass(kw_only=True)
@@ -87,7 +77,7 @@ class WriteRequest:
             )
         if type(stamp) is int and 0 <= stamp < 2**62:
             self.timestamp_ms = stamp
-        elif stamp is not None or self.origin.output:
+        elif stamp is not None or self.origin.needs_timestamp:
             raise WriteRejected("timestamp_ms must be given, as milliseconds since 1970")
 
     def digest(self, *, with_time: bool) -> str:

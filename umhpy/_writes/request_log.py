@@ -12,7 +12,8 @@ from umhpy._plugin.driver import Value
 from umhpy._store.store import Store
 from umhpy._util.clock import wall_ms
 from umhpy._writes.journal import Journal, Statement
-from umhpy._writes.request import Origin, Outcome, Payload, TagWrite, WriteRequest
+from umhpy._writes.origin import Origin
+from umhpy._writes.request import Outcome, Payload, TagWrite, WriteRequest
 
 _AUDIT = "INSERT OR REPLACE INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _AUDIT_KEYS = ("seq", "time_ms", "bridge", "tag", "source", "id", "old", "new", "result", "reason")
@@ -84,7 +85,7 @@ class RequestLog:
             "tags": [step.tag for step in request.steps],
             "audit": audit,
             "topic": request.result_topic,
-            "output": origin.output,
+            "output": origin.output_name,
             "response_topic": origin.response_topic,
             "correlation": origin.correlation.hex(),
         }
@@ -152,7 +153,9 @@ class RequestLog:
         self, request: WriteRequest, payload: Payload, *, to_sender_only: bool = False
     ) -> None:
         origin, data = request.origin, json.dumps(payload).encode()
-        sender = origin.output or ""
+        sender = origin.output_name or ""
+        if to_sender_only and not sender:
+            return
         messages = [(sender if to_sender_only else "", request.result_topic)]
         if origin.response_topic and origin.response_topic != request.result_topic:
             messages.append((sender, origin.response_topic))
@@ -189,9 +192,8 @@ class RequestLog:
             return
         for seq, bridge, request_id, digest, text, result in rows:
             reply = json.loads(text)
-            origin = Origin(
-                source="",
-                output=reply["output"],
+            origin = Origin.output(
+                reply["output"] or "",
                 response_topic=reply["response_topic"],
                 correlation=bytes.fromhex(reply["correlation"]),
             )

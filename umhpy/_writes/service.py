@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import sqlite3
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from copy import copy
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from umhpy._config.specs import BridgeSpec
 from umhpy._plugin.driver import Value
 from umhpy._store.database import CannotOpen
 from umhpy._store.store import Store
@@ -15,8 +17,9 @@ from umhpy._util.clock import wall_ms
 from umhpy._util.signal import Signal
 from umhpy._writes.holds import Holds
 from umhpy._writes.journal import FUTURE_MS, Journal
+from umhpy._writes.origin import Origin
 from umhpy._writes.queue import HOLD_WAIT, LOCK_WAIT, MAX_QUEUED, SKIPPED, QueuedWrite, WriteQueue
-from umhpy._writes.request import Origin, Outcome, Payload, TagWrite, WriteRejected, WriteRequest
+from umhpy._writes.request import Outcome, Payload, TagWrite, WriteRejected, WriteRequest
 from umhpy._writes.request_log import RequestLog
 from umhpy._writes.writable_tag import WritableTag
 
@@ -30,6 +33,18 @@ class _StepRefused(WriteRejected):
         self.index = index
 
 
+class HeldValue(NamedTuple):
+    """The state of one tag that has mode hold, as the API shows it."""
+
+    bridge: str
+    tag: str
+    value: Value | None
+    timestamp_ms: int | None
+    lease_until_ms: int | None
+    #: How often the tag has been written since the gateway started.
+    writes: int
+
+
 class WriteService:
     """Raises CannotOpen."""
 
@@ -40,31 +55,76 @@ class WriteService:
             self.holds = Holds(self.records)
         except sqlite3.Error as error:
             raise CannotOpen(f"cannot read {self.journal.path}: {error}") from None
+        #: The bridges of the present config.
+        self.bridges: Mapping[str, BridgeSpec] = {}
         self.queues: dict[str, WriteQueue] = {}
         #: Fires when the config has changed.
         self.changed = Signal()
         self._store = store
         self._loop = asyncio.get_running_loop()
-        self.is_shut = False
+        self.is_stopping = False
 
-    def use(self, bridges: Mapping[str, TagTable], *, unusable: Container[str]) -> None:
-        self.holds.use({name: table.configured for name, table in bridges.items()}, unusable)
-        for name, queue in list(self.queues.items()):
-            spec = bridges[name].configured if name in bridges else None
-            if not (spec and spec.active and spec.writable):
-                queue.reject("the bridge has been stopped, or takes no writes any more")
-            elif spec is not queue.table.configured:
-                queue.reject("the bridge's config changed while it waited", holds_too=False)
-        self.queues = {
-            n: self.queues.get(n) or WriteQueue(table, self.records) for n, table in bridges.items()
-        }
-        for name, queue in self.queues.items():
-            queue.table = bridges[name]
+    def retain(self, specs: Mapping[str, BridgeSpec], *, unusable: Container[str]) -> None:
+        """Follows a new config. It is safe to repeat, also after an exception.
+
+        From here on, requests are checked against the new config, and nothing but the end of a
+        lease is sent to a changed bridge until `set_bridge`. Call it before the write flows get
+        the new config: a flow that stops writes the safe value of each lease that this has ended.
+        `unusable` names the bridges whose plugin is broken. Their held values are kept.
+        """
+        self.bridges = specs
+        for name in self.queues.keys() - specs.keys():
+            self.queues[name].reconfigure(None)
+            del self.queues[name]
+        for name, spec in specs.items():
+            if name in self.queues:
+                self.queues[name].reconfigure(spec)
+            else:
+                self.queues[name] = WriteQueue(spec, self.records)
         self.changed.fire()
+        self.holds.retain(specs, unusable)
 
-    async def shut(self) -> None:
+    def set_bridge(self, table: TagTable) -> None:
+        """Lets the write flow that has this table send. It is safe to repeat.
+
+        A table of another config than the one last given to `retain` is ignored.
+        """
+        queue = self.queues.get(table.configured.name)
+        if queue and queue.configured is table.configured:
+            self.holds.apply_config(table.configured)
+            queue.table = table
+            queue.changed.fire()
+
+    def has_bridge(self, table: TagTable) -> bool:
+        """Whether `set_bridge` has taken effect for this table."""
+        queue = self.queues.get(table.configured.name)
+        return queue is not None and queue.table is table
+
+    def has_tag(self, bridge: str, tag: str) -> bool:
+        """Whether the bridge has the tag, from its config or from its device."""
+        return bridge in self.queues and tag in self.queues[bridge].spec.tags
+
+    def held_values(self) -> Iterator[HeldValue]:
+        """One entry for each tag that has mode hold."""
+        for bridge, queue in self.queues.items():
+            for name, rule in queue.configured.writable.items():
+                if rule.mode != "hold" or not (hold := self.holds.get(bridge, name)):
+                    continue
+                try:
+                    value = hold.desired(WritableTag(queue.spec, name))
+                except WriteRejected:
+                    value = None
+                stamp = hold.timestamp_ms if hold.timestamp_ms >= 0 else None
+                lease_end = hold.lease_end_ms if hold.is_leased else None
+                yield HeldValue(bridge, name, value, stamp, lease_end, queue.counts.get(name, 0))
+
+    def audit_log(self, bridge: str | None, before: int, limit: int) -> list[dict[str, Any]]:
+        """The entries whose `seq` is below `before`, newest first. Raises sqlite3.Error."""
+        return self.records.audit_log(bridge, before, limit)
+
+    async def stop(self) -> None:
         """Refuses requests from now on, ends the leases, and waits a moment for the safe values."""
-        self.is_shut = True
+        self.is_stopping = True
         for name, queue in self.queues.items():
             queue.reject("the gateway is stopping")
             for tag in queue.granted:
@@ -99,21 +159,21 @@ class WriteService:
         self, bridge: str, tag: str | None, payload: bytes | None, origin: Origin
     ) -> asyncio.Future[Payload]:
         """`tag` is None for a batch. The result also goes to the brokers."""
-        queue = self.queues[bridge]
-        base, writes = queue.table.configured.base, queue.table.configured.write
+        queue = self.queues.get(bridge)
+        base = queue.configured.base if queue else ""
         where = f"_write_batch_result/{bridge}" if tag is None else f"_write_result/{tag}"
         request = WriteRequest(
             bridge=bridge, origin=origin, tag=tag, result_topic=f"{base}/{where.replace('.', '/')}"
         )
-        allowed = not origin.output or origin.output in writes.sources
+        allowed = queue is not None and origin.is_allowed(queue.configured.write.sources)
         try:
             try:
                 request.read(payload)
             finally:
+                if not queue:
+                    raise WriteRejected(f"there is no bridge {bridge}")
                 if not allowed:
-                    raise WriteRejected(
-                        f"the bridge does not list {origin.output} under write.from"
-                    )
+                    raise WriteRejected(f"the bridge does not list {origin.name} under write.from")
             return self._admit(queue, request)
         except WriteRejected as refused:
             return self._reject(request, refused.outcome, to_sender_only=not allowed)
@@ -123,7 +183,8 @@ class WriteService:
     ) -> asyncio.Future[Payload]:
         """Answers a message that does not use up its id."""
         payload = request.result([outcome] * len(request.steps), outcome)
-        self.records.announce(request, payload, to_sender_only=to_sender_only)
+        if request.bridge in self.queues:
+            self.records.announce(request, payload, to_sender_only=to_sender_only)
         if self.journal.backlog < _MAX_BACKLOG:
             for step in request.steps[:1] or [TagWrite(request.tag or "", None)]:
                 source = request.origin.source
@@ -135,7 +196,7 @@ class WriteService:
         return done
 
     def _admit(self, queue: WriteQueue, request: WriteRequest) -> asyncio.Future[Payload]:
-        spec, records = queue.table.spec, self.records
+        spec, records = queue.spec, self.records
         rules = [tag.write for s in request.steps if (tag := spec.tags.get(s.tag)) and tag.write]
         has_command = any(rule.mode == "once" for rule in rules)
         # A command may be tried again with a new timestamp. A hold's timestamp is its content.
@@ -151,9 +212,13 @@ class WriteService:
             return earlier[1]
         if request.origin.retained and (has_command or any(rule.lease for rule in rules)):
             raise WriteRejected("a retained message cannot give a command or renew a lease")
-        if self.is_shut or self.journal.backlog >= _MAX_BACKLOG:
-            raise WriteRejected("the gateway is stopping" if self.is_shut else "too many requests")
-        old = [queue.table.value(step.tag) for step in request.steps]
+        if self.is_stopping or self.journal.backlog >= _MAX_BACKLOG:
+            raise WriteRejected(
+                "the gateway is stopping" if self.is_stopping else "too many requests"
+            )
+        if not self.holds.follows(queue.configured):
+            raise WriteRejected("the bridge's new config has not been applied yet; try again")
+        old = [queue.table.value(step.tag) if queue.table else None for step in request.steps]
         try:
             return self._enqueue(queue, request, digest, old).record.done
         except WriteRejected as refused:
@@ -169,7 +234,7 @@ class WriteService:
     def _enqueue(
         self, queue: WriteQueue, request: WriteRequest, digest: str, old: list[Value | None]
     ) -> QueuedWrite:
-        if not queue.table.configured.active:
+        if not queue.configured.active:
             raise WriteRejected("the bridge is stopped")
         if (request.timestamp_ms or 0) > wall_ms() + FUTURE_MS:
             raise WriteRejected(
@@ -224,9 +289,9 @@ class WriteService:
     ) -> WritableTag:
         name, value = request.steps[index]
         try:
-            target = WritableTag(queue.table.spec, name)
+            target = WritableTag(queue.spec, name)
             mode = target.rule.mode
-            if name not in queue.table.configured.writable:
+            if name not in queue.configured.writable:
                 raise WriteRejected("only a tag that the config itself names can be written")
             if mode == "heartbeat":
                 raise WriteRejected("the tag is the gateway's own heartbeat")

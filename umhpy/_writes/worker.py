@@ -58,7 +58,7 @@ class WriteFlow(BuiltinWorker[WriteConfig, WriteSeen | None]):
     @property
     def meter(self) -> Meter | None:
         queue = self.config.service.queues.get(self.config.table.configured.name)
-        return queue.meter if queue and queue.table.configured.writable else None
+        return queue.meter if queue and queue.configured.writable else None
 
     async def run(self) -> None:
         config = self.config
