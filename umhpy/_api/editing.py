@@ -23,7 +23,7 @@ _MAX_BODY = 2 * MAX_BYTES + 1000
 async def _answer(call: Call, work: Callable[[Editor], dict[str, Any]]) -> Response:
     try:
         with _WAITING.taken():
-            return as_json(await call.services.edit(work))
+            return as_json(await call.services.configs.edit(work))
     except CannotEdit as error:
         raise HttpError(_STATUS[error.kind], sanitize(str(error))) from None
     except BadConfig as error:
@@ -32,7 +32,7 @@ async def _answer(call: Call, work: Callable[[Editor], dict[str, Any]]) -> Respo
 
 def _problems(call: Call, error: BadConfig) -> list[dict[str, Any]]:
     """With files named as in the other routes."""
-    folder = call.services.main.parent
+    folder = call.services.configs.main_file.parent
     return [
         {"file": os.path.relpath(place.file, folder), "line": place.line, "cause": sanitize(cause)}
         for place, cause in error.problems[:MAX_LISTED]
@@ -44,7 +44,7 @@ def _listed(changes: list[ConfigChange]) -> list[dict[str, str]]:
 
 
 async def _show(call: Call) -> Response:
-    file = call.request.query.get("file", call.services.main.name)
+    file = call.request.query.get("file", call.services.configs.main_file.name)
 
     def work(editor: Editor) -> dict[str, Any]:
         return {

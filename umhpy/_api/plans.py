@@ -6,44 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 from umhpy._api.http import HttpError, Response, as_json
 from umhpy._api.routing import Call, Route
-from umhpy._gateway.services import Services
-from umhpy._runtime.worker import Child
 from umhpy._util.clock import wall_ms
 from umhpy._util.text import sanitize
 
 if TYPE_CHECKING:
     from umhpy._plans.agent_service import AgentService
 
-#: In `data_dir`.
-_RECORD_FILE = "plan.json"
 _MAX_BODY = 8 << 20
 _MAX_RUN = 100
-# It outlives the API's restarts, and every change of the config.
-_posts: "dict[Services, AgentService]" = {}
-
-
-def _post(services: Services) -> "AgentService | None":
-    if services not in _posts and (
-        services.config.plans.allow or (services.data_dir / _RECORD_FILE).exists()
-    ):
-        from umhpy._plans.agent_service import AgentService
-        from umhpy._plans.in_process_gateway import site_in
-
-        _posts[services] = AgentService(site_in(services, _RECORD_FILE))
-    return _posts.get(services)
-
-
-def children(services: Services) -> dict[str, Child]:
-    """The agent's workers, by their paths below the instance."""
-    if not ((post := _post(services)) and (services.config.plans.allow or post.is_busy)):
-        return {}
-    from umhpy._plans.agent import Agent
-
-    return {"plan": Child(Agent, post)}
 
 
 async def _show(call: Call) -> Response:
-    post, now_ms = _post(call.services), wall_ms()
+    post, now_ms = call.plan_agent.service, wall_ms()
     shown: dict[str, Any] = {
         "allowed": call.services.config.plans.allow,
         "now_ms": now_ms,
@@ -57,7 +31,7 @@ async def _show(call: Call) -> Response:
 
 @contextmanager
 def _agent(call: Call) -> "Iterator[AgentService]":
-    if not (call.services.config.plans.allow and (post := _post(call.services))):
+    if not (call.services.config.plans.allow and (post := call.plan_agent.service)):
         raise HttpError(403, "it takes no plans; its own config file needs `plans: {allow: true}`")
     if len(call.parts.get("run", "")) > _MAX_RUN:
         raise HttpError(400, f"a run's id has {_MAX_RUN} characters at most")

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
 from umhpy._api.http import MAX_BODY, HttpError, Request, Response
+from umhpy._api.plan_agent import PlanAgent
 from umhpy._config.models import ApiSettings, split_listen
 from umhpy._gateway.services import Services
 
@@ -29,6 +30,7 @@ class Holder:
 @dataclass(frozen=True)
 class Call:
     services: Services
+    plan_agent: PlanAgent
     request: Request
     holder: Holder | None
     #: What stood for each `{name}` in the route's path.
@@ -76,9 +78,15 @@ class Route:
 
 class Router:
     def __init__(
-        self, services: Services, settings: ApiSettings, main_token: str, routes: Sequence[Route]
+        self,
+        services: Services,
+        plan_agent: PlanAgent,
+        settings: ApiSettings,
+        main_token: str,
+        routes: Sequence[Route],
     ) -> None:
         self._services = services
+        self._plan_agent = plan_agent
         self._routes = routes
         self._loopback = settings.loopback
         self._holders = [Holder("main token", main_token)] + [
@@ -118,7 +126,7 @@ class Router:
                 raise HttpError(403, "this token may not write to this bridge")
         if access not in ("probe", "page") and request.query.keys() - route.options:
             raise HttpError(400, f"unknown option; there are {', '.join(route.options) or 'none'}")
-        return await route.handle(Call(self._services, request, holder, parts))
+        return await route.handle(Call(self._services, self._plan_agent, request, holder, parts))
 
     def _matching(self, request: Request) -> dict[str, tuple[Route, dict[str, str]]]:
         return {

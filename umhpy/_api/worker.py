@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from umhpy._api import plans
 from umhpy._api.http import Server
+from umhpy._api.plan_agent import PlanAgent
 from umhpy._api.routes import ROUTES
 from umhpy._api.routing import Router
 from umhpy._config.api_locator import CERTIFICATE_FILE, TOKEN_FILE, URL_FILE
 from umhpy._config.files import Stamp, stamp
 from umhpy._config.models import ApiSettings, ApiTls, split_listen
+from umhpy._gateway.instance import ExtraChildren
 from umhpy._gateway.services import Services
 from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison, expect
@@ -27,16 +28,19 @@ _ANY_HOST = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
-def children(services: Services) -> dict[str, Child]:
-    return {
-        "api": Child(ApiWorker, ApiConfig(services, services.config.api)),
-        **plans.children(services),
+def children(services: Services) -> ExtraChildren:
+    """What lists the workers of the API and of the plan agent, for `gateway`."""
+    agent = PlanAgent(services)
+    return lambda: {
+        "api": Child(ApiWorker, ApiConfig(services, agent, services.config.api)),
+        **agent.children(),
     }
 
 
 @dataclass(frozen=True)
 class ApiConfig:
     services: Services
+    plan_agent: PlanAgent
     settings: ApiSettings
 
 
@@ -96,14 +100,20 @@ class ApiWorker(BuiltinWorker[ApiConfig, ApiSeen]):
                 # A token that was taken away must not outlast this.
                 self._granted, where = (settings, token), {"listen": old.listen}
                 self._server.site = Router(
-                    services, settings.model_copy(update=where), token, ROUTES
+                    services,
+                    self.config.plan_agent,
+                    settings.model_copy(update=where),
+                    token,
+                    ROUTES,
                 )
                 self._server.hang_up()
             tls = self._context() or (self._server.tls if self._server and settings.tls else None)
             if settings.tls and not tls:
                 return
             if not (old and self._server and old.listen == settings.listen):
-                await self._move(Server(Router(services, settings, token, ROUTES)), old)
+                await self._move(
+                    Server(Router(services, self.config.plan_agent, settings, token, ROUTES)), old
+                )
         except (OSError, UnicodeError) as error:
             self._error = f"cannot {doing}: {format_error(error)}"
             return

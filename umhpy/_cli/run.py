@@ -55,7 +55,7 @@ async def _serve(path: Path, stop: asyncio.Event) -> None:
             gc.set_threshold(max(usual, _OBJECTS_A_POLL * len(services.config.bridges)))
 
         usual = gc.get_threshold()[0]
-        with services.writes.changed.calling(pace_collector):
+        with services.configs.changed.calling(pace_collector):
             pace_collector()
             await stop.wait()
     log.info("%s has stopped", services.config.name)

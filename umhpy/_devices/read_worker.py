@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from umhpy._devices.acquisition import Acquisition
 from umhpy._devices.link import Device
-from umhpy._runtime.builtin import BuiltinWorker
+from umhpy._runtime.builtin import BuiltinWorker, PerConfig
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.poll_clock import PollClock
@@ -50,7 +50,7 @@ class ReadFlow(BuiltinWorker[ReadConfig, ReadSeen]):
     initial = Starting(_WAITING)
     # Browsing and subscribing to thousands of tags takes a while.
     start_timeout = 30.0
-    _session: tuple[ReadConfig, Acquisition] | None = None
+    _acquisition = PerConfig[Acquisition]()
 
     @property
     def meter(self) -> Meter:
@@ -58,28 +58,26 @@ class ReadFlow(BuiltinWorker[ReadConfig, ReadSeen]):
 
     async def run(self) -> None:
         config = self.config
-        self._session = (
-            config,
-            Acquisition(config.device, config.table, config.poll_clock, self.wake),
-        )
+        acquisition = Acquisition(config.device, config.table, config.poll_clock, self.wake)
+        self._acquisition = acquisition
         try:
-            await self._session[1].run()
+            await acquisition.run()
         except Exception as error:
             config.table.fail(sanitize(f"the read flow failed: {describe_exception(error)}"))
             raise
 
     async def observe(self) -> ReadSeen:
         device, table = self.config.device, self.config.table
-        if not self._session or self._session[0] is not self.config:
+        # A retired table stores nothing, so its values prove nothing.
+        if not (acquisition := self._acquisition) or table.is_retired:
             return ReadSeen(device.error, device.is_expected_offline)
-        session = self._session[1]
-        pollers, subscriptions = session.pollers, session.subscriptions
+        pollers, subscriptions = acquisition.pollers, acquisition.subscriptions
         _, _, uncertain, bad = table.values.counts()
         found = table.values.first_bad() if bad else None
         return ReadSeen(
-            error=device.error or session.trouble,
+            error=device.error or acquisition.trouble,
             expected_offline=device.is_expected_offline,
-            has_values=session.has_values,
+            has_values=acquisition.has_values,
             stuck=any(poller.is_stuck for poller in pollers),
             quiet=any(each.is_quiet for each in subscriptions),
             too_short=next((poller.interval for poller in pollers if poller.is_too_slow), None),
@@ -87,9 +85,9 @@ class ReadFlow(BuiltinWorker[ReadConfig, ReadSeen]):
             uncertain=uncertain,
             bad=bad,
             first_bad=found and (table.names[found[0]], found[1]),
-            withheld=session.withheld,
-            lost=session.lost,
-            lost_lately=asyncio.get_running_loop().time() - session.lost_at < _LOSS_SHOWN,
+            withheld=acquisition.withheld,
+            lost=acquisition.lost,
+            lost_lately=asyncio.get_running_loop().time() - acquisition.lost_at < _LOSS_SHOWN,
             note="; ".join(each.text for each in subscriptions if each.text),
         )
 

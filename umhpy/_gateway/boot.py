@@ -9,45 +9,70 @@ from umhpy._config import last_good
 from umhpy._config.files import Files
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig
+from umhpy._config.specs import Config
+from umhpy._gateway.config_service import ConfigService
 from umhpy._gateway.config_worker import ConfigSource
-from umhpy._gateway.instance import Instance, InstanceConfig
+from umhpy._gateway.instance import ExtraChildren, Instance, InstanceConfig
 from umhpy._gateway.services import Services
 from umhpy._plugin.registry import PluginRegistry
 from umhpy._runtime.engine import Engine
 from umhpy._runtime.worker import Child
+from umhpy._store.cursors import Cursors
+from umhpy._store.store import Store
+from umhpy._tags.registry import TagRegistry
+from umhpy._writes.service import WriteService
 
-_WATCHDOG = 30.0
-_STOP_TIME = 4.0
+log = logging.getLogger("umhpy")
+
+_WATCHDOG_TIMEOUT = 30.0
+_STOP_TIMEOUT = 4.0
 
 
 @contextlib.asynccontextmanager
 async def gateway(
-    path: Path, upper: Callable[[Services], dict[str, Child]]
+    path: Path, extra_children: Callable[[Services], ExtraChildren]
 ) -> AsyncIterator[Services]:
-    """Raises BadConfig only if there is no last good copy either, and CannotOpen."""
-    registry, files, problem = PluginRegistry(), Files(path), None
-    try:
-        config = load(files, registry)
-    except BadConfig as error:
-        if not (copy := last_good.find(path)):
-            raise
-        try:
-            config, problem = load(copy, registry), error.summary
-        except BadConfig:
-            raise error from None
-    engine = Engine(_WATCHDOG)
-    services = Services(path, config, registry, engine)
-    logging.getLogger("umhpy").addHandler(services.logs)
-    try:
-        instance = InstanceConfig(ConfigSource(services, files, problem), upper)
-        engine.start("instance", Child(Instance, instance))
+    """Runs a gateway on the config at `path`, for as long as the `async with` block lasts.
+
+    Raises BadConfig if the config is wrong and has no last good copy, and CannotOpen if its
+    data_dir cannot be used.
+    """
+    plugins, files = PluginRegistry(), Files(path)
+    config, problem = _load_or_last_good(files, plugins)
+    with contextlib.closing(Store(config.data_dir)) as store:
+        engine, writes = Engine(_WATCHDOG_TIMEOUT), WriteService(config.data_dir, store)
+        services = Services(
+            data_dir=config.data_dir,
+            plugins=plugins,
+            configs=ConfigService(path, config, plugins),
+            engine=engine,
+            store=store,
+            cursors=Cursors(store),
+            tags=TagRegistry(store),
+            writes=writes,
+        )
+        # Or this frame would keep the first config in memory for the whole run.
+        del config
+        root = InstanceConfig(ConfigSource(services, files, problem), extra_children(services))
+        engine.start("instance", Child(Instance, root))
+        log.addHandler(services.logs)
         try:
             yield services
         finally:
-            deadline = engine.now() + _STOP_TIME
-            await services.writes.stop()
+            deadline = engine.now() + _STOP_TIMEOUT
+            # Leases end first, since their safe values need the bridges to be running.
+            await writes.stop()
             await engine.stop(deadline)
-            await services.writes.close()
-    finally:
-        logging.getLogger("umhpy").removeHandler(services.logs)
-        services.store.close()
+            await writes.close()
+            log.removeHandler(services.logs)
+
+
+def _load_or_last_good(files: Files, plugins: PluginRegistry) -> tuple[Config, str | None]:
+    """The config, and what is wrong with the saved files if it had to come from the copy."""
+    try:
+        return load(files, plugins), None
+    except BadConfig as error:
+        if copy := last_good.find(files.main):
+            with contextlib.suppress(BadConfig):
+                return load(copy, plugins), error.summary
+        raise

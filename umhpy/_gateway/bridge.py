@@ -1,89 +1,118 @@
-"""The worker for one device."""
+"""The worker for one entry of `bridges`. It applies that entry, and runs the bridge's workers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Literal
 
-from umhpy._devices.link import Device, Links
+from umhpy._config.specs import BridgeSpec
+from umhpy._devices.link import Device
 from umhpy._devices.workers import device_for, device_workers
-from umhpy._isolation.child_process import ChildProcess
+from umhpy._gateway.services import Services
+from umhpy._isolation.child_process import ChildProcess, paused
+from umhpy._isolation.proxy_worker import proxy_workers
 from umhpy._isolation.remote_bridge import RemoteBridge
-from umhpy._runtime.builtin import BuiltinWorker
+from umhpy._runtime.builtin import BuiltinWorker, PerConfig
 from umhpy._runtime.comparison import Comparison
 from umhpy._runtime.meter import Meter
-from umhpy._runtime.poll_clock import PollClock
-from umhpy._runtime.verdict import Idle, Running, Stopped, Verdict
+from umhpy._runtime.verdict import Idle, Running, Starting, Stopped, Verdict
 from umhpy._runtime.worker import Child, Snapshot
 from umhpy._tags.table import TagTable
 from umhpy._writes.access import LocalAccess
-from umhpy._writes.service import WriteService
 from umhpy._writes.worker import WriteConfig, WriteFlow
 
 
 @dataclass(frozen=True)
 class BridgeConfig:
-    table: TagTable
-    links: Links
-    poll_clock: PollClock
-    data_dir: Path
-    writes: WriteService
-    host: ChildProcess | None
+    spec: BridgeSpec
+    #: None if the bridge runs in the main process.
+    process: ChildProcess | None
+    services: Services
 
 
-class Bridge(BuiltinWorker[BridgeConfig, None]):
-    _device: Device | None = None
-    _end: RemoteBridge | None = None
-    _listed: tuple[BridgeConfig, dict[str, Child]] | None = None
+#: The state of the bridge's entry. It is outdated when the config worker has begun on a newer one.
+Progress = Literal["pending", "applied", "outdated"]
+
+
+class Bridge(BuiltinWorker[BridgeConfig, Progress]):
+    initial = Starting("applying its config")
+    # It is set as the last step of `apply`.
+    _table = PerConfig[TagTable]()
+
+    def __init__(self, config: BridgeConfig) -> None:
+        super().__init__(config)
+        # These outlast a change of config. The children keep running until the new one is
+        # applied, and the link stays open if its settings are the same.
+        self._children: dict[str, Child] = {}
+        self._device: Device | None = None
+        self._remote: RemoteBridge | None = None
 
     @property
-    def meter(self) -> Meter:
-        return self.config.table.meter
+    def meter(self) -> Meter | None:
+        return self._table.meter if self._table else None
 
-    async def observe(self) -> None:
-        """A bridge is what its children are."""
+    async def observe(self) -> Progress:
+        if self._is_outdated():
+            return "outdated"
+        return "applied" if self._table else "pending"
 
-    def children(self, s: Snapshot[BridgeConfig, None]) -> Mapping[str, Child]:
-        if not self._listed or self._listed[0] is not s.config:
-            self._listed = (s.config, self._list(s.config))
-        return self._listed[1]
+    def children(self, s: Snapshot[BridgeConfig, Progress]) -> Mapping[str, Child]:
+        return self._children
 
     @staticmethod
-    def decide(s: Snapshot[BridgeConfig, None]) -> Verdict:
-        if not s.config.table.configured.active:
+    def decide(s: Snapshot[BridgeConfig, Progress]) -> Verdict:
+        if s.seen == "outdated":
+            return Starting("waiting for the new config to be applied")
+        if s.seen == "pending":
+            return Starting("applying its config", do=Bridge.apply)
+        if not s.config.spec.active:
             return Stopped("its state is `stopped` in the config")
         read = s.children["read"]
         return s.children.verdict(read if isinstance(read, Idle) else Running(read.reason))
 
-    def compare(self, seen: None) -> list[Comparison]:
-        table = self.config.table
-        spec, (_, good, _, _) = table.spec, table.values.counts()
+    def compare(self, seen: Progress) -> list[Comparison]:
+        spec, table = self.config.spec, self._table
+        desired, observed = (
+            "active" if is_on else "stopped" for is_on in (spec.active, self._children)
+        )
+        tags = len(table.names if table else spec.tags) if spec.active else 0
         return [
-            Comparison(
-                "state",
-                "active" if spec.active else "stopped",
-                "active" if self._listed and self._listed[1] else "stopped",
-            ),
-            Comparison("good tags", len(table.names) if spec.active else 0, good),
+            Comparison("state", desired, observed if seen == "applied" else "not applied"),
+            Comparison("good tags", tags, table.values.counts()[1] if table else 0),
             Comparison("protocol", spec.protocol, None),
-            *[Comparison("process", spec.process, None)] * bool(spec.process),
+            *([Comparison("process", spec.process, None)] if spec.process else []),
             Comparison("device", spec.connection.device, None),
             Comparison("topics", f"{spec.base}/{spec.contract}/#", None),
         ]
 
-    def _list(self, config: BridgeConfig) -> dict[str, Child]:
-        table, device, end = config.table, self._device, self._end
-        self._device = self._end = None
-        if not table.configured.active:
+    async def apply(self) -> None:
+        """Sets up the bridge's tags, its writes and its children. Every step can be repeated."""
+        spec, services = self.config.spec, self.config.services
+        async with paused([self._remote] if self._remote else []):
+            if self._is_outdated():
+                return
+            table = services.tags.set_bridge(spec)
+            services.writes.set_bridge(table)
+            self._children = self._make_children(table)
+            self._table = table
+
+    def _is_outdated(self) -> bool:
+        spec = self.config.spec
+        return self.config.services.tags.configured.get(spec.name) is not spec
+
+    def _make_children(self, table: TagTable) -> dict[str, Child]:
+        spec, process, services = self.config.spec, self.config.process, self.config.services
+        if not spec.active:
+            self._device = self._remote = None
             return {}
-        if config.host:
-            self._end = end = RemoteBridge(table, config.host, end)
-            children, write = (
-                end.workers,
-                WriteConfig(end, end, table, config.writes, config.poll_clock),
-            )
+        if process:
+            remote = RemoteBridge(table, process, self._remote)
+            self._device, self._remote = None, remote
+            children = proxy_workers(remote)
+            write = WriteConfig(remote, remote, table, services.writes, services.poll_clock)
         else:
-            self._device = device = device_for(table.configured, device, config.data_dir)
-            children = device_workers(device, table, config.links, config.poll_clock)
+            device = device_for(spec, self._device, services.data_dir)
+            self._device, self._remote = device, None
+            children = device_workers(device, table, services.links, services.poll_clock)
             access = LocalAccess(device, table)
-            write = WriteConfig(device, access, table, config.writes, config.poll_clock)
+            write = WriteConfig(device, access, table, services.writes, services.poll_clock)
         return {**children, "write": Child(WriteFlow, write)}

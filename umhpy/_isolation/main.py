@@ -1,4 +1,4 @@
-"""The child process. It takes its two sockets' descriptors as arguments."""
+"""The entry point of a child process. Its arguments are two sockets and the log level."""
 
 import asyncio
 import faulthandler
@@ -22,11 +22,11 @@ from umhpy._util.text import mask
 _WATCHDOG = 3600.0
 # Both sides count whole seconds, so a later warning might lose the race against the kill.
 _WARN_AFTER = 2
-_STOP_TIME = 1.0
+_STOP_TIMEOUT = 1.0
 
 
-class _Outbox:
-    """Sending blocks while the gateway takes nothing, so no more is read than it can store."""
+class _BufferedSender:
+    """Sends messages in bulk. It blocks while the gateway is busy, so nothing piles up here."""
 
     def __init__(self, peer: socket.socket) -> None:
         self._peer = peer
@@ -54,7 +54,7 @@ class _Outbox:
             os._exit(1)
 
 
-class _Logs(logging.Handler):
+class _LogForwarder(logging.Handler):
     def __init__(self, channel: RpcChannel) -> None:
         super().__init__()
         self._channel = channel
@@ -65,23 +65,22 @@ class _Logs(logging.Handler):
         if record.exc_info or not worker:
             trace = record.exc_info and mask(logging.Formatter().formatException(record.exc_info))
             message = mask(record.getMessage())
-            self._channel.tell(
+            self._channel.notify(
                 "log", record.levelno, message, trace, worker or current_worker.get()
             )
 
 
 async def _serve(incoming: socket.socket, outgoing: socket.socket, level: int) -> None:
-    outbox, engine = _Outbox(outgoing), Engine(_WATCHDOG, _WARN_AFTER)
-    guests = ChildService(engine, outbox.flush)
-    guests.channel = channel = RpcChannel(outbox.send, guests)
-    logging.basicConfig(handlers=[_Logs(channel)], level=logging.CRITICAL)
+    sender, engine = _BufferedSender(outgoing), Engine(_WATCHDOG, _WARN_AFTER)
+    service = ChildService(engine, sender.send, sender.flush)
+    logging.basicConfig(handlers=[_LogForwarder(service.channel)], level=logging.CRITICAL)
     logging.getLogger("asyncio").setLevel(logging.ERROR)
     logging.getLogger("umhpy").setLevel(level)
     reader, _writer = await asyncio.open_unix_connection(sock=incoming)
-    with guests.reporting():
+    with service.running():
         gc.freeze()
-        await channel.serve(reader, lambda _: None)
-    await engine.stop(engine.now() + _STOP_TIME)
+        await service.channel.serve(reader, lambda _: None)
+    await engine.stop(engine.now() + _STOP_TIMEOUT)
 
 
 def main() -> None:

@@ -1,189 +1,189 @@
-"""A bridge that runs in a child process, and the workers that stand for its own in the tree."""
+"""A bridge that runs in a child process, as the main process sees it."""
 
 import asyncio
 import contextlib
 import itertools
-import math
-import pickle
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from umhpy._devices.link import Unavailable, wait_until_unused
+from umhpy._devices.link import Unavailable
+from umhpy._isolation.child_process import ChildProcess
 from umhpy._plugin.driver import Value
-from umhpy._runtime.builtin import BuiltinWorker
-from umhpy._runtime.comparison import Comparison
+from umhpy._plugin.tag import Tag
 from umhpy._runtime.meter import Meter
-from umhpy._runtime.verdict import Affected, Degraded, Idle, Running, Starting, Verdict
-from umhpy._runtime.worker import Child, Snapshot
 from umhpy._tags.table import TagTable
-from umhpy._util.errors import describe_exception
 from umhpy._util.signal import Signal
 from umhpy._util.text import sanitize
 from umhpy._writes.access import RawValues
 
-if TYPE_CHECKING:
-    from umhpy._isolation.child_process import ChildProcess
-
-_KEYS = itertools.count(1)
-_STATES = {kind.state: kind for kind in (Running, Degraded, Idle)}
-_PORTRAY_TIME = 1.0
+_FLUSH_TIMEOUT = 1.5
+_ids = itertools.count(1)
 
 
+class DeviceReport(NamedTuple):
+    """The state of the `Device` in the child."""
+
+    error: str | None
+    is_answering: bool
+    is_expected_offline: bool
+    timeout: float
+
+
+@dataclass(eq=False)
 class ProxyConfig:
-    """A mirror's config. The connection keeps its own for as long as its link stays open."""
+    """The config of a `ProxyWorker`. The connection's stays the same while its link stays open."""
 
-    def __init__(self, end: "RemoteBridge", part: str) -> None:
-        self.end = end
-        self.part = part
-        self.path = f"bridges/{end.name}/{part}"
-        #: Whether the child's report is that of this config.
-        self.is_confirmed = False
+    bridge: "RemoteBridge"
+    #: `connection` or `read`.
+    worker: str
+    #: Whether the child's report is about this config.
+    is_confirmed: bool = False
+
+    @property
+    def path(self) -> str:
+        return f"bridges/{self.bridge.name}/{self.worker}"
 
 
 class RemoteBridge:
-    """Under one config. To the write flow it is the device, and the access to it."""
+    """A bridge under one config. For its write flow, it takes the place of the device."""
 
     def __init__(
-        self, table: TagTable, host: "ChildProcess", earlier: "RemoteBridge | None"
+        self, table: TagTable, process: ChildProcess, earlier: "RemoteBridge | None"
     ) -> None:
-        self.key = next(_KEYS)
+        #: It names this config of the bridge in calls between the processes.
+        self.key = next(_ids)
         self.name = table.configured.name
         self.table = table
-        self.host = host
-        self.pickled = b""
+        self.process = process
+        self.pickled_spec = b""
         #: Why the child cannot run it.
-        self.refusal: str | None = None
-        #: As the child has told them: its error, whether it answers, whether it may be offline.
-        self.device: tuple[str | None, bool, bool] = (None, False, False)
-        self.timeout = table.configured.connection.timeout
+        self.start_error: str | None = None
         self.meter = Meter("requests")
         self.changed = Signal()
         self.in_use = asyncio.Lock()
-        self._connection, self._read = ProxyConfig(self, "connection"), ProxyConfig(self, "read")
+        self.connection_proxy = ProxyConfig(self, "connection")
+        self.read_proxy = ProxyConfig(self, "read")
+        self._device = DeviceReport(None, False, False, table.configured.connection.timeout)
+        self._pending_writes: dict[int, Callable[[], Awaitable[bool]]] = {}
+        self._now = asyncio.get_running_loop().time
         if earlier and earlier._link == self._link:
-            self._connection, self.changed = earlier._connection, earlier.changed
-            self._connection.end = self
-
-    @property
-    def workers(self) -> dict[str, Child]:
-        return {
-            "connection": Child(ProxyWorker, self._connection),
-            "read": Child(ReadProxyWorker, self._read),
-        }
+            self.connection_proxy, self.changed = earlier.connection_proxy, earlier.changed
+            self.connection_proxy.bridge = self
 
     @property
     def _link(self) -> object:
-        return self.host, self.table.configured.driver, self.table.configured.connection
+        return self.process, self.table.configured.driver, self.table.configured.connection
+
+    def start(self) -> None:
+        """Has the child run this bridge, in place of an earlier config of it."""
+        process = self.process
+        process.bridges = {
+            k: other for k, other in process.bridges.items() if other.name != self.name
+        }
+        process.bridges[self.key], self.start_error = self, None
+        if process.problem:
+            self.process_failed(process.problem)
+        process.notify("run", self.name, self.key, self.pickled_spec, process.data_dir)
+
+    async def pause(self) -> None:
+        """Stops its reading, and returns once all that it has read has arrived here."""
+        self.process.notify("pause", self.name, self.key)
+        await self._flush()
+
+    def resume(self) -> None:
+        if self.key in self.process.bridges:
+            self.start()
+
+    async def stop(self) -> None:
+        self.process.notify("stop", self.name, self.key)
+        try:
+            await self._flush()
+        finally:
+            self.process.bridges.pop(self.key, None)
+
+    async def _flush(self) -> None:
+        with contextlib.suppress(Unavailable, TimeoutError):
+            if self.process.has_responded and not self.process.problem:
+                await asyncio.wait_for(self.process.call("flush", self.name), _FLUSH_TIMEOUT)
+
+    def confirm(self, is_confirmed: bool) -> None:
+        """Says whether the child's reports are about this config."""
+        self.connection_proxy.is_confirmed = self.read_proxy.is_confirmed = is_confirmed
+        self.changed.fire()
+
+    def process_failed(self, why: str) -> None:
+        self.table.fail(sanitize(f"its process {self.process.name}: {why}"))
+        self.changed.fire()
+
+    # The write flow uses the members below, as it uses a `Device` and a `LocalAccess`.
 
     @property
     def error(self) -> str | None:
-        problem = self.host.problem
-        return (
-            f"its process {self.host.name}: {problem}"
-            if problem
-            else self.refusal or self.device[0]
-        )
+        if self.process.problem:
+            return f"its process {self.process.name}: {self.process.problem}"
+        return self.start_error or self._device.error
 
     @property
     def is_answering(self) -> bool:
-        return self._read.is_confirmed and not self.error and self.device[1]
+        return self.read_proxy.is_confirmed and not self.error and self._device.is_answering
 
     @property
     def is_expected_offline(self) -> bool:
-        return not self.host.problem and self.device[2]
+        return not self.process.problem and self._device.is_expected_offline
 
-    def confirm(self, is_confirmed: bool) -> None:
-        self._connection.is_confirmed = self._read.is_confirmed = is_confirmed
-        self.changed.fire()
-
-    def lose(self, why: str) -> None:
-        self.table.fail(sanitize(f"its process {self.host.name}: {why}"))
-        self.changed.fire()
-
-    def refuse(self, why: str) -> None:
-        self.refusal = sanitize(f"its config cannot be handed to a process: {why}")
-        self.table.fail(self.refusal)
-        self.changed.fire()
+    @property
+    def timeout(self) -> float:
+        return self._device.timeout
 
     async def read(self, names: list[str], *, urgent: bool = False) -> RawValues:
-        if self.host.problem:
+        if self.process.problem:
             raise Unavailable
-        found: RawValues = await self.host.ask("read", self.name, self.key, names, urgent)
+        found: RawValues = await self.process.call("read", self.name, self.key, names, urgent)
         return found
 
     async def write(
         self, name: str, raw: Value, deadline: float, may_send: Callable[[], Awaitable[bool]]
     ) -> None:
-        await self.host.ask_to_write(may_send, self.name, self.key, name, raw, deadline)
-
-
-class ProxyWorker(BuiltinWorker[ProxyConfig, Verdict]):
-    initial = Starting("waiting for its process")
-    # The worker that it stands for, and the process's own, say when starting takes too long.
-    start_timeout = math.inf
-
-    @property
-    def meter(self) -> Meter:
-        return self.config.end.meter
-
-    async def run(self) -> None:
-        with self.config.end.changed.calling(self.wake):
-            await asyncio.Event().wait()
-
-    async def observe(self) -> Verdict:
-        end, path = self.config.end, self.config.path
-        if end.host.problem or end.refusal:
-            is_cause = not end.host.problem and self.config.part == "connection"
-            return (Degraded if is_cause else Affected)(end.error or "")
-        if not (self.config.is_confirmed and (report := end.host.reports.get(path))):
-            return self.initial
-        if path in end.host.expired:
-            return Degraded("its last report has run out")
-        kind = Affected if report["inherited"] else _STATES.get(report["state"], Starting)
-        return kind(report["reason"])
-
-    @staticmethod
-    def decide(s: Snapshot[ProxyConfig, Verdict]) -> Verdict:
-        return s.seen
-
-    def compare(self, seen: Verdict) -> list[Comparison]:
-        return [Comparison(f"process {self.config.end.host.name}", "answers", "does not answer")]
-
-    async def details(self) -> dict[str, Any] | None:
-        with contextlib.suppress(Unavailable, TimeoutError):
-            asking = self.config.end.host.ask("portray", self.config.path)
-            found: dict[str, Any] | None = await asyncio.wait_for(asking, _PORTRAY_TIME)
-            return found
-        return None
-
-
-class ReadProxyWorker(ProxyWorker):
-    """It also keeps the bridge in its process. Under a new config, the link there stays open."""
-
-    _placed: RemoteBridge | None = None
-
-    @property
-    def meter(self) -> Meter:
-        return self.config.end.table.meter
-
-    async def run(self) -> None:
-        end = self.config.end
+        """The child calls `on_may_send` when the link is free for this write."""
+        self._pending_writes[write_id := next(_ids)] = may_send
         try:
-            # In a thread, because 100,000 tags take a second.
-            end.pickled = await asyncio.to_thread(pickle.dumps, end.table.configured)
-        except Exception as error:
-            end.refuse(describe_exception(error))
-        if self._placed and (self._placed.host is not end.host or end.refusal):
-            await self.close()
-        if not end.refusal:
-            end.host.place(end)
-            self._placed = end
-        try:
-            await super().run()
+            await self.process.call("write", self.name, self.key, name, raw, deadline, write_id)
         finally:
-            await wait_until_unused(end.in_use)
+            del self._pending_writes[write_id]
 
-    async def close(self) -> None:
-        if placed := self._placed:
-            self._placed = None
-            await placed.host.remove(placed)
+    # The child calls the methods below.
+
+    async def on_may_send(self, write_id: int) -> bool:
+        return write_id in self._pending_writes and await self._pending_writes[write_id]()
+
+    def on_cannot_run(self, why: str) -> None:
+        self.start_error = sanitize(f"its config cannot be handed to a process: {why}")
+        self.table.fail(self.start_error)
+        self.changed.fire()
+
+    def on_device(self, device: DeviceReport) -> None:
+        self._device = device
+        self.changed.fire()
+
+    def on_meters(self, requests: Meter, polls: Meter) -> None:
+        # The values are counted here, where they are stored. The polls are timed in the child.
+        self.meter, own = requests, self.table.meter
+        own.timings, own.seconds, own.errors = polls.timings, polls.seconds, polls.errors
+
+    def on_chunk(self, chunk: bytes) -> None:
+        self.table.values.absorb(chunk, self._now())
+        self.table.stage()
+
+    def on_finish(self) -> None:
+        self.table.finish()
+
+    def on_confirm(self, indexes: Sequence[int], time_ms: int) -> None:
+        self.table.confirm(indexes, time_ms, self._now())
+        self.table.stage()
+
+    def on_set_tags(self, tags: dict[str, Tag], originals: dict[str, str]) -> None:
+        self.table.set_tags(replace(self.table.configured, tags=tags, originals=originals))
+
+    async def on_neighbours(self) -> set[str]:
+        return await self.table.neighbours()

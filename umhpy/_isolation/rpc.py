@@ -1,4 +1,4 @@
-"""Calls between the gateway and its own child, in order, as pickles."""
+"""Calls between the gateway and its own child process. They are pickled, and keep their order."""
 
 import asyncio
 import itertools
@@ -23,39 +23,40 @@ class RpcChannel:
         self._send = send
         self._receiver = receiver
         self._numbers = itertools.count(1)
-        self._asked: dict[int, asyncio.Future[Any]] = {}
+        self._pending: dict[int, asyncio.Future[Any]] = {}
         self._answering: dict[int, asyncio.Task[None]] = {}
         self._is_closed = False
 
-    def tell(self, name: str, *arguments: object, number: int = 0) -> None:
+    def notify(self, name: str, *arguments: object, number: int = 0) -> None:
+        """Calls a plain method, and does not wait for it."""
         if not self._is_closed:
             data = pickle.dumps((number, name, arguments), pickle.HIGHEST_PROTOCOL)
             self._send(len(data).to_bytes(4, "little") + data)
 
-    async def ask(self, name: str, *arguments: object) -> Any:
-        """For a method that is a coroutine. Raises Unavailable if no answer can come."""
+    async def call(self, name: str, *arguments: object) -> Any:
+        """Calls a coroutine method, and returns its result. Raises Unavailable if none can come."""
         if self._is_closed:
             raise Unavailable
         number = next(self._numbers)
-        self._asked[number] = answer = asyncio.get_running_loop().create_future()
+        self._pending[number] = answer = asyncio.get_running_loop().create_future()
         try:
-            self.tell(name, *arguments, number=number)
+            self.notify(name, *arguments, number=number)
             return await answer
         except asyncio.CancelledError:
-            self.tell(_CANCEL, number=number)
+            self.notify(_CANCEL, number=number)
             raise
         finally:
-            del self._asked[number]
+            del self._pending[number]
 
-    async def serve(self, reader: asyncio.StreamReader, heard: Callable[[str], None]) -> None:
-        """Returns when the other side has gone. Raises if it makes no sense."""
+    async def serve(self, reader: asyncio.StreamReader, on_message: Callable[[str], None]) -> None:
+        """Handles messages until the other side disconnects. Raises on an invalid message."""
         try:
             while True:
                 size = int.from_bytes(await reader.readexactly(4), "little")
                 if size > _MAX_MESSAGE:
                     raise ValueError(f"a message of {size:,} bytes")
                 number, name, arguments = pickle.loads(await reader.readexactly(size))
-                heard(name)
+                on_message(name)
                 self._receive(number, name, arguments)
         except (asyncio.IncompleteReadError, ConnectionError):
             pass
@@ -64,7 +65,7 @@ class RpcChannel:
 
     def close(self) -> None:
         self._is_closed = True
-        for answer in self._asked.values():
+        for answer in self._pending.values():
             if not answer.done():
                 answer.set_exception(Unavailable())
         for task in self._answering.values():
@@ -73,7 +74,7 @@ class RpcChannel:
     def _receive(self, number: int, name: str, arguments: tuple[Any, ...]) -> None:
         if name == _ANSWER:
             result, error = arguments
-            if (answer := self._asked.get(number)) and not answer.done():
+            if (answer := self._pending.get(number)) and not answer.done():
                 answer.set_exception(error) if error else answer.set_result(result)
         elif name == _CANCEL:
             if task := self._answering.get(number):
@@ -89,12 +90,12 @@ class RpcChannel:
 
     async def _answer(self, number: int, work: Callable[[], Awaitable[object]]) -> None:
         try:
-            self.tell(_ANSWER, await work(), None, number=number)
+            self.notify(_ANSWER, await work(), None, number=number)
         except (Unavailable, Withdrawn) as error:
-            self.tell(_ANSWER, None, type(error)(), number=number)
+            self.notify(_ANSWER, None, type(error)(), number=number)
         except TagError as error:
             # A driver's own subclass may not survive pickling.
-            self.tell(_ANSWER, None, TagError(str(error)), number=number)
+            self.notify(_ANSWER, None, TagError(str(error)), number=number)
         except Exception:
             log.exception("a call between the processes failed")
-            self.tell(_ANSWER, None, Unavailable(), number=number)
+            self.notify(_ANSWER, None, Unavailable(), number=number)

@@ -30,7 +30,7 @@ def site_in(services: Services, record_file: str) -> Site:
     return Site(
         StateFile(services.data_dir / record_file, Record),
         steps.kinds(services.plugins),
-        services.main.absolute().parent,
+        services.configs.main_file.absolute().parent,
         InProcessGateway(services),
         may_exec=lambda: services.config.plans.exec,
         is_stopping=lambda: services.writes.is_stopping,
@@ -71,7 +71,7 @@ class InProcessGateway:
     async def apply(
         self, file: str | None, text: str, note: Callable[[Change], Awaitable[None]]
     ) -> None:
-        name = file or self._services.main.name
+        name = file or self._services.configs.main_file.name
 
         def look(editor: Editor) -> Change:
             newest = max((version.id for version in editor.versions.all()), default=0)
@@ -105,7 +105,7 @@ class InProcessGateway:
         services = self._services
         try:
             saved = await asyncio.to_thread(
-                load, Files(services.main), services.plugins, services.config
+                load, Files(services.configs.main_file), services.plugins, services.config
             )
         except BadConfig as error:
             raise StepFailed(error.summary) from None
@@ -113,18 +113,17 @@ class InProcessGateway:
             # A large config is too costly to read ten times a second.
             await asyncio.sleep(_PAUSE)
             raise Unreachable("the gateway has not taken up the saved config")
-        # A worker that has been observed has also handed its children their new configs.
+        # Once a worker is observed and has no config pending, its children have their new configs.
         nodes = (
             node for node in services.engine.nodes.values() if node.verdict.health != "degraded"
         )
-        if services.engine.root.seen is not services.config or not all(
-            node.has_observed for node in nodes
-        ):
+        is_listed = services.engine.root.seen is services.config
+        if not is_listed or not all(node.has_observed and node.seen != "pending" for node in nodes):
             raise Unreachable("not all workers have been observed under the new config")
 
     async def _edit(self, work: Callable[[Editor], _T]) -> _T:
         try:
-            return await self._services.edit(work)
+            return await self._services.configs.edit(work)
         except CannotEdit as error:
             raise StepFailed(str(error)) from None
         except BadConfig as error:

@@ -40,35 +40,51 @@ class StoredTagTable(TagTable):
 
 class TagRegistry:
     def __init__(self, store: Store) -> None:
-        self.bridges: dict[str, StoredTagTable] = {}
-        self.configured: Mapping[str, BridgeSpec] = {}
         self.store = store
+        #: The bridges of the config. Each gets its table when its own worker calls `set_bridge`.
+        self.configured: Mapping[str, BridgeSpec] = {}
+        self._tables: dict[str, StoredTagTable] = {}
+        self._is_sorted = True
         # The rows after this one have every tag's value and quality, as they do after a start.
         self._complete_after = store.last_row
-        self._located: dict[str, list[BridgeSpec]] = {}
+        self._by_location: dict[str, list[BridgeSpec]] = {}
 
-    def use(self, specs: Mapping[str, BridgeSpec]) -> None:
-        self.configured = specs
-        before, self.bridges, self._located = self.bridges, {}, {}
+    @property
+    def bridges(self) -> Mapping[str, TagTable]:
+        """The table of each bridge, in the order of the config."""
+        if not self._is_sorted:
+            self._tables = {n: self._tables[n] for n in self.configured if n in self._tables}
+            self._is_sorted = True
+        return self._tables
+
+    def retain(self, specs: Mapping[str, BridgeSpec]) -> None:
+        """Takes note of a new config, and removes the bridges that are not in it."""
+        self._by_location = {}
         for spec in specs.values():
-            self._located.setdefault(spec.base, []).append(spec)
-        for name, table in before.items():
-            if table.configured is specs.get(name):
-                self.bridges[name] = table
-            else:
-                table.retire()
-        # The store knows the bridges of the last run too, which may have been edited since.
+            self._by_location.setdefault(spec.base, []).append(spec)
+        for name in self._tables.keys() - specs.keys():
+            self._tables.pop(name).retire()
+        self.configured, self._is_sorted = specs, False
+        # The store also knows the bridges of the last run, which may have been removed since.
         for name in self.store.layouts.keys() - specs.keys():
             self.lay_out(name, None)
-        for name, spec in specs.items():
-            if name not in self.bridges:
-                self.bridges[name] = table = StoredTagTable(spec, self)
-                table.meter = before[name].meter if name in before else table.meter
-                if not spec.active:
-                    table.fail("the bridge is stopped")
-                elif (earlier := before.get(name)) and earlier.spec.active:
-                    table.adopt(earlier.spec, earlier.values)
-        self.bridges = {name: self.bridges[name] for name in specs}
+
+    def set_bridge(self, spec: BridgeSpec) -> TagTable:
+        """The table for this config of the bridge. It replaces the table of an earlier config."""
+        earlier = self._tables.get(spec.name)
+        if earlier and earlier.configured is spec:
+            return earlier
+        table = StoredTagTable(spec, self)
+        if earlier:
+            earlier.retire()
+            table.meter = earlier.meter
+        if not spec.active:
+            table.fail("the bridge is stopped")
+        elif earlier and earlier.spec.active:
+            table.adopt(earlier.spec, earlier.values)
+        self._tables[spec.name] = table
+        self._is_sorted &= earlier is not None
+        return table
 
     def announce_for(self, row: int) -> None:
         """Makes sure that a reader of the rows after `row` gets every tag's value and quality."""
@@ -79,14 +95,19 @@ class TagRegistry:
             self.announce(values=True)
 
     def announce(self, *, values: bool) -> None:
-        for table in self.bridges.values():
-            table.values.announce(wall_ms(), values)
-            table.stage()
-            table.finish()
+        """Adds the quality of every tag to the log again, and with `values` its value too."""
+        for table in self._tables.values():
+            table.announce(values=values)
 
     def at(self, base: str, *, but: str) -> list[BridgeSpec]:
-        specs = (spec for spec in self._located.get(base, []) if spec.name != but)
-        return [self.bridges[s.name].spec if s.name in self.bridges else s for s in specs]
+        """The other bridges at a location, with the tags that their devices have listed."""
+        return [
+            table.spec
+            if (table := self._tables.get(spec.name)) and table.configured is spec
+            else spec
+            for spec in self._by_location.get(base, [])
+            if spec.name != but
+        ]
 
     def lay_out(self, bridge: str, spec: BridgeSpec | None) -> int:
         """Stores the bridge's layout, if that has changed, and returns its id."""

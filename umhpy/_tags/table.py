@@ -79,6 +79,12 @@ class TagTable(ABC):
             self.finish()
             self._failed_for = why
 
+    def announce(self, *, values: bool) -> None:
+        """Passes on the quality of every tag again, and with `values` its value too."""
+        self.values.announce(wall_ms(), values)
+        self.stage()
+        self.finish()
+
     def set_tags(self, spec: BridgeSpec) -> None:
         earlier = (self.spec, self.values)
         self.spec, self.names, self.values = spec, list(spec.tags), self._compile(spec)

@@ -45,6 +45,10 @@ class ProcessGroup:
             os.close(held)
 
     @property
+    def pid(self) -> int:
+        return self.process.pid
+
+    @property
     def ending(self) -> str | None:
         """How it has ended, in words, or None while it runs."""
         if (code := self.process.poll()) is None:

@@ -109,5 +109,5 @@ def test_a_new_output_learns_of_values_that_do_not_change(gateway, line, broker)
 
 def test_a_new_data_dir_asks_for_a_restart(gateway):
     gateway.start().green().write(data_dir="other")
-    gateway.wait_for("config", "degraded", "takes a restart")
+    gateway.wait_for("config", "degraded", "restart the gateway")
     holds_for(0.2, lambda: not (gateway.folder / "other").exists())

@@ -1,0 +1,42 @@
+"""The gateway's plan agent. A gateway that has never allowed plans imports none of its code."""
+
+from typing import TYPE_CHECKING
+
+from umhpy._gateway.services import Services
+from umhpy._runtime.worker import Child
+
+if TYPE_CHECKING:
+    from umhpy._plans.agent_service import AgentService
+
+#: In `data_dir`.
+_RECORD_FILE = "plan.json"
+
+
+class PlanAgent:
+    """Holds the agent's service, which outlives the API's restarts and every change of config."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._service: AgentService | None = None
+
+    @property
+    def service(self) -> "AgentService | None":
+        """None until the config allows plans, unless an earlier run has left a record."""
+        services = self._services
+        if not self._service and (
+            services.config.plans.allow or (services.data_dir / _RECORD_FILE).exists()
+        ):
+            from umhpy._plans.agent_service import AgentService
+            from umhpy._plans.in_process_gateway import site_in
+
+            self._service = AgentService(site_in(services, _RECORD_FILE))
+        return self._service
+
+    def children(self) -> dict[str, Child]:
+        if not (
+            (service := self.service) and (self._services.config.plans.allow or service.is_busy)
+        ):
+            return {}
+        from umhpy._plans.agent import Agent
+
+        return {"plan": Child(Agent, service)}
