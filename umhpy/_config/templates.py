@@ -1,21 +1,41 @@
 """Bridges made from a named template and a few variables."""
 
 import re
-from typing import Any
 
 from umhpy._config.problems import BadConfig, Place, Problem, bad, suggest
+from umhpy._config.substitution import SizeLimit, Substitution
 from umhpy._config.yaml.document import MAX_CHARACTERS, MAX_NODES, Map
 
-_VARIABLE = re.compile(r"\{\{ *([^{}]*?) *\}\}")
+
+class _BridgeVariables(Substitution):
+    """A missing variable is filled in as empty text, so that all of them are reported at once."""
+
+    syntax = re.compile(r"\{\{ *(?P<name>[^{}]*?) *\}\}")
+    fills_keys = True
+
+    def __init__(self, values: dict[str, str], nodes: SizeLimit, characters: SizeLimit) -> None:
+        super().__init__(nodes, characters)
+        self._values = values
+        #: Where each variable is first used.
+        self.used: dict[str, Place] = {}
+
+    def value_of(self, name: str, place: Place) -> str:
+        self.used.setdefault(name, place)
+        return self._values.get(name, "")
 
 
 class Templates:
+    """The `templates` section of a config. The size limits hold for all bridges together."""
+
     def __init__(self, templates: object) -> None:
         self._templates = templates if isinstance(templates, Map) else {}
-        self._nodes = self._characters = 0
+        self._nodes = SizeLimit(MAX_NODES, f"the templates make more than {MAX_NODES:,} values")
+        self._characters = SizeLimit(
+            MAX_CHARACTERS, f"the templates make more than {MAX_CHARACTERS >> 20} MiB of text"
+        )
 
     def expand(self, name: str, bridge: Map, place: Place) -> Map:
-        """The bridge's own keys laid over its template's. Raises BadConfig."""
+        """Merges a bridge's keys into its template's and fills in variables. Raises BadConfig."""
         path, wanted = f"bridges.{name}", bridge.get("template")
         if "template" not in bridge:
             if "vars" in bridge:
@@ -29,54 +49,29 @@ class Templates:
             raise bad(
                 place, f"{path}: the template {wanted} must hold a bridge's keys, and no template"
             )
-        given = _variables(bridge, path)
-        self._values = {"name": name} | _variables(template, f"templates.{wanted}") | given
-        self._used: dict[str, Place] = {}
-        merged = _laid_over(template, bridge)
+        given = _vars_of(bridge, path)
+        values = {"name": name} | _vars_of(template, f"templates.{wanted}") | given
+        variables = _BridgeVariables(values, self._nodes, self._characters)
+        merged = _merge(template, bridge)
         del merged["template"]
         merged.pop("vars", None)
-        filled: Map = self._fill(merged, place)
-        problems = [
-            Problem(place, f"{path}: vars lacks {variable}, which is used at {at}")
-            for variable, at in self._used.items()
-            if variable not in self._values
-        ] + [
-            Problem(place, f"{path}.vars.{variable}: is not used; {suggest(variable, self._used)}")
-            for variable in given
-            if variable not in self._used
+        filled: Map = variables.fill(merged, place)
+        missing = [
+            f"{path}: vars lacks {variable}, which is used at {used_at}"
+            for variable, used_at in variables.used.items()
+            if variable not in values
         ]
-        if problems:
-            raise BadConfig(*problems)
+        unused = [
+            f"{path}.vars.{variable}: is not used; {suggest(variable, variables.used)}"
+            for variable in given
+            if variable not in variables.used
+        ]
+        if missing or unused:
+            raise BadConfig(*(Problem(place, cause) for cause in missing + unused))
         return filled
 
-    def _fill(self, value: Any, place: Place) -> Any:
-        self._nodes += 1
-        if self._nodes > MAX_NODES:
-            raise bad(place, f"the templates make more than {MAX_NODES:,} values")
-        if isinstance(value, list):
-            return [self._fill(item, place) for item in value]
-        if isinstance(value, Map):
-            filled = Map(value.place)
-            for key, inner in value.items():
-                at = value.place_of(key)
-                if (new_key := self._fill(key, at)) in filled:
-                    raise bad(at, f"{new_key} is set twice once the variables are filled in")
-                filled.put(new_key, self._fill(inner, at), at)
-            return filled
-        if isinstance(value, str) and "{{" in value:
-            return _VARIABLE.sub(lambda found: self._value_of(found[1], place), value)
-        return value
 
-    def _value_of(self, variable: str, place: Place) -> str:
-        self._used.setdefault(variable, place)
-        value = self._values.get(variable, "")
-        self._characters += len(value)
-        if self._characters > MAX_CHARACTERS:
-            raise bad(place, f"the templates make more than {MAX_CHARACTERS >> 20} MiB of text")
-        return value
-
-
-def _variables(owner: Map, path: str) -> dict[str, str]:
+def _vars_of(owner: Map, path: str) -> dict[str, str]:
     values = owner.get("vars", {})
     if not isinstance(values, dict) or not all(isinstance(v, str) for v in values.values()):
         raise bad(
@@ -85,11 +80,12 @@ def _variables(owner: Map, path: str) -> dict[str, str]:
     return values
 
 
-def _laid_over(below: Map, above: Map) -> Map:
-    merged = Map(above.place)
-    for source in (below, above):
+def _merge(defaults: Map, overrides: Map) -> Map:
+    """Mappings are merged key by key. Any other value of `overrides` replaces the default."""
+    merged = Map(overrides.place)
+    for source in (defaults, overrides):
         for key, value in source.items():
-            if source is above and isinstance(value, Map) and isinstance(merged.get(key), Map):
-                value = _laid_over(merged[key], value)
+            if source is overrides and isinstance(value, Map) and isinstance(merged.get(key), Map):
+                value = _merge(merged[key], value)
             merged.put(key, value, source.place_of(key))
     return merged

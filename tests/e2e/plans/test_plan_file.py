@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from harness.configs import REGISTRY, loaded
 from umhpy._config.problems import BadConfig
+from umhpy._config.substitution import Segment
 from umhpy._plans import steps
 from umhpy._plans.file import reader, shell
-from umhpy._plans.file.variables import Piece
 
 HEAD = "agents:\n  a:\n    url: local\n    components:\n      c:\n"
 
@@ -43,7 +43,10 @@ def remote(keys):
         ("stages: []\n" + HEAD, "1: stages: must be 1 to 200 names"),
         ("lease: 15\n" + HEAD, "1: lease: must be a number with a unit"),
         ("vars: {a: [1]}\n" + HEAD, "1: vars.a: must be a single value"),
-        ("vars: {a: '{{ b }}', b: '{{ a }}'}\n" + step("exec: x {{ a }}"), "1: .* made of itself"),
+        (
+            "vars: {a: '{{ b }}', b: '{{ a }}'}\n" + step("exec: x {{ a }}"),
+            "1: .* refers to itself",
+        ),
         ("agents: {a: {url: local, components: {}}}", "1: agents.a.components: must be 1 to"),
         (remote("url: 'http://127.0.0.1:1'"), "2: agents.a.token: is required"),
         (remote("url: 'http://u:secret@h', token: t"), "2: agents.a.url: must be local, or"),
@@ -169,10 +172,10 @@ LINES = [
 @given(st.text(st.sampled_from("'\"`$(){}\\;&|*? \n\t#!-aü"), max_size=12))
 def test_however_a_line_quotes_a_variable_the_shell_gets_the_value_as_one_word(value):
     first, *rest = "\necho\n".join(LINES).split("@")
-    pieces = [Piece(first, False)]
+    segments = [Segment(first, False)]
     for text in rest:
-        pieces += [Piece(value, True), Piece(text, False)]
-    line, environment = shell.line_and_environment(pieces)
+        segments += [Segment(value, True), Segment(text, False)]
+    line, environment = shell.line_and_environment(segments)
     printed = subprocess.check_output(
         ["/bin/sh", "-c", line], env=os.environ | environment
     ).decode()

@@ -37,9 +37,9 @@ def text_of(files: Files, name: str, named_at: Place, variables: Variables) -> s
             continue
         if any(node.start_mark.index <= start < node.end_mark.index for node in theirs):
             continue
-        pieces = variables.pieces(token.value, Place(shown, token.start_mark.line + 1))
+        segments = variables.split(token.value, Place(shown, token.start_mark.line + 1))
         value = "".join(
-            each.replace("${", "$${") if is_value else each for each, is_value in pieces
+            each.replace("${", "$${") if is_value else each for each, is_value in segments
         )
         # In quotes of our own, a value cannot become YAML.
         parts += [text[done:start], json.dumps(value, ensure_ascii=False)]

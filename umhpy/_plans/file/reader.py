@@ -8,13 +8,14 @@ from pathlib import Path
 
 from umhpy._config.files import Files, decode
 from umhpy._config.problems import BadConfig, Place, Problem, bad, closest, suggest
+from umhpy._config.substitution import TooLarge
 from umhpy._config.validation import ModelT, Validator
 from umhpy._config.yaml import document
 from umhpy._config.yaml.document import Map
 from umhpy._config.yaml.environment import Environment
 from umhpy._plans.file.models import AgentKeys, PlanKeys
 from umhpy._plans.file.steps import StepReader
-from umhpy._plans.file.variables import Budget, TooLarge, Variables
+from umhpy._plans.file.variables import Variables
 from umhpy._plans.http import trusting
 from umhpy._plans.messages import (
     LONGEST_LEASE,
@@ -87,8 +88,7 @@ class _Reader:
         raw = document.parse(decode(self._files.read(self._path.name), shown), shown, str)
         for key in [key for key in raw if key.startswith("x-")]:
             del raw[key]
-        budget = Budget()
-        variables = Variables(self._environment, budget, given).below(raw)
+        variables = Variables(self._environment, given).inner_scope(raw)
         self._plan = keys = _checked(PlanKeys, raw, "agents", variables, "")
         self._name = keys.name or printable(self._path.stem)[:MAX_NAME]
         if not 0 < len(keys.agents) <= MAX_AGENTS:
@@ -107,8 +107,8 @@ class _Reader:
         if self.problems:
             raise BadConfig
         # A misspelt one would leave the file's value in force.
-        for name in given.keys() - budget.used:
-            hint = suggest(name, sorted(budget.used))
+        for name in given.keys() - variables.used:
+            hint = suggest(name, sorted(variables.used))
             raise bad(Place(shown), f"--var {name}: the plan uses no such variable; {hint}")
         warnings = sorted(set(self._warnings))
         return Plan(self._path, self._name, keys.stages, keys.lease, agents, warnings, given)
@@ -126,7 +126,7 @@ class _Reader:
         path = f"agents.{name}"
         if not isinstance(raw, Map):
             raise bad(place, f"{path}: must have the keys url and components")
-        variables = variables.below(raw, agent=name)
+        variables = variables.inner_scope(raw, agent=name)
         keys = _checked(AgentKeys, raw, "components", variables, path)
         token = keys.token.get_secret_value() if keys.token else ""
         self._tokens += [token] * (len(token) > 3)
@@ -147,7 +147,7 @@ class _Reader:
             with self._noting():
                 if entry:
                     steps += self._component(
-                        number, entry, variables.below(entry, component=component)
+                        number, entry, variables.inner_scope(entry, component=component)
                     )
             if len(steps) > MAX_STEPS:
                 raise bad(place, f"{path}: has more than {MAX_STEPS:,} steps")

@@ -7,20 +7,20 @@ what it expands, so the quoting is followed only to make each value come out as 
 import re
 from collections.abc import Sequence
 
-from umhpy._plans.file.variables import Piece
+from umhpy._config.substitution import Segment
 
 _MARK = "\0"
 _HERE = re.compile(r"<<-?[ \t]*(\\?)(['\"]?)([\w.-]+)\2")
 _CLOSERS = {"'": "'", '"': '"', "`": "`", "(": ")", "((": ")", "#": "\n"}
 
 
-def line_and_environment(pieces: Sequence[Piece]) -> tuple[str, dict[str, str]]:
+def line_and_environment(segments: Sequence[Segment]) -> tuple[str, dict[str, str]]:
     """Raises ValueError where a value cannot stand."""
-    if any(_MARK in piece.text for piece in pieces):
+    if any(_MARK in segment.text for segment in segments):
         raise ValueError("cannot hold a NUL character")
-    values = [piece.text for piece in pieces if piece.is_value]
+    values = [segment.text for segment in segments if segment.is_value]
     environment = {f"UMHPY_VALUE_{number}": value for number, value in enumerate(values, 1)}
-    line = "".join(_MARK if piece.is_value else piece.text for piece in pieces)
+    line = "".join(_MARK if segment.is_value else segment.text for segment in segments)
     first, *rest = line.split(_MARK)
     parts = [first]
     for (name, value), within, after in zip(environment.items(), _places(line), rest, strict=True):

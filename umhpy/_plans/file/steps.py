@@ -130,12 +130,12 @@ def _sorted_keys(raw: Map, kind: str, model: type[Step]) -> tuple[Map, Map]:
 
 def _set_shell_line(keys: Map, line: str, place: Place, variables: Variables) -> str:
     """Returns the line as it is shown. `${NAME}` in it is left to the shell."""
-    pieces = variables.pieces(line, place)
+    segments = variables.split(line, place)
     try:
-        command, values = shell.line_and_environment(pieces)
+        command, values = shell.line_and_environment(segments)
     except ValueError as error:
         raise bad(place, f"exec: {error}") from None
     keys.put("command", command, place)
     if values and isinstance(environment := keys.setdefault("env", {}), dict):
         environment.update(values)
-    return "".join(f"«{text}»" if is_value else text for text, is_value in pieces).strip()
+    return "".join(f"«{text}»" if is_value else text for text, is_value in segments).strip()

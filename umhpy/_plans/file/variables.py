@@ -1,134 +1,98 @@
-"""`{{ name }}`, and the values that it can stand for."""
+"""The variables of a plan: which are visible where, and what their values are."""
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
 
-from umhpy._config.problems import BadConfig, Place, bad, suggest
+from umhpy._config.problems import Place, bad, suggest
+from umhpy._config.substitution import Segment, SizeLimit, Substitution
 from umhpy._config.yaml.document import Map
 from umhpy._config.yaml.environment import Environment
 from umhpy._plans.messages import MAX_BYTES
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
-# The last group is a mistake. Docker's and kubectl's `{{.Name}}` is none.
-_REFERENCE = re.compile(r"\{\{\{\{|\{\{ *(" + NAME.pattern + r") *\}\}|(\{\{(?! *\.))")
 _MAX_DEPTH = 32
+_TOO_LARGE = "with its variables filled in, the plan is too large"
 
 
-class Piece(NamedTuple):
-    text: str
-    is_value: bool
+class Variables(Substitution):
+    """The variables of one scope: the plan, an agent or a component."""
 
+    # `{{.Name}}` is left alone, since Docker and kubectl take it in their arguments.
+    syntax = re.compile(
+        r"(?P<escape>\{\{\{\{)"
+        r"|\{\{ *(?P<name>" + NAME.pattern + r") *\}\}"
+        r"|(?P<invalid>\{\{(?! *\.))"
+    )
 
-class Budget:
-    """Aliases and variables can make much of little, so all that is filled in is counted."""
-
-    def __init__(self) -> None:
-        #: The names of the variables that have been filled in.
+    def __init__(self, environment: Environment, fixed: Mapping[str, str]) -> None:
+        """`fixed` values are taken as they are, and win over those declared in the file."""
+        super().__init__(SizeLimit(1_000_000, _TOO_LARGE), SizeLimit(16 * MAX_BYTES, _TOO_LARGE))
+        #: The names that have been filled in, in any scope of the plan.
         self.used: set[str] = set()
-        self._characters, self._values = 16 * MAX_BYTES, 1_000_000
+        self._environment = environment
+        self._fixed = fixed
+        self._declared: dict[str, tuple[str, Place]] = {}
+        self._resolved = dict(fixed)
+        self._resolving: list[str] = []
 
-    def spend(self, characters: int, place: Place) -> None:
-        self._characters -= characters
-        self._values -= 1
-        if min(self._characters, self._values) < 0:
-            raise TooLarge(
-                *bad(place, "with its variables filled in, the plan is too large").problems
-            )
-
-
-class TooLarge(BadConfig):
-    """There is no use in looking for further problems."""
-
-
-class Variables:
-    """Its methods raise BadConfig."""
-
-    def __init__(
-        self,
-        environment: Environment,
-        budget: Budget,
-        fixed: Mapping[str, str],
-        written: Mapping[str, tuple[str, Place]] | None = None,
-    ) -> None:
-        """`fixed` values are taken as they are, and win over those written in the file."""
-        self._environment, self._budget = environment, budget
-        self._fixed, self._written = fixed, written or {}
-        self._known = dict(fixed)
-        self._under_way: list[str] = []
-
-    def below(self, owner: Map, **fixed: str) -> "Variables":
-        """With the `vars` of `owner` laid over these."""
-        given, written = owner.get("vars") or Map(owner.place), dict(self._written)
-        if not isinstance(given, Map):
+    def inner_scope(self, owner: Map, **fixed: str) -> "Variables":
+        """A scope in which the `vars` of `owner` override these variables."""
+        declared = owner.get("vars") or Map(owner.place)
+        if not isinstance(declared, Map):
             raise bad(owner.place_of("vars"), "vars: must be names with values, as {unit: 7}")
-        for name, value in given.items():
-            place = given.place_of(name)
+        scope = Variables(self._environment, {**self._fixed, **fixed})
+        scope.nodes, scope.characters, scope.used = self.nodes, self.characters, self.used
+        scope._declared = dict(self._declared)
+        for name, value in declared.items():
+            place = declared.place_of(name)
             if not NAME.fullmatch(name):
                 raise bad(place, f"vars.{name}: a name has letters, digits, _ and -")
             if name in ("agent", "component"):
                 raise bad(place, f"vars.{name}: this always stands for the {name}'s name")
             if not isinstance(value, str):
                 raise bad(place, f'vars.{name}: must be a single value; write "" for an empty one')
-            written[name] = value, place
-        return Variables(self._environment, self._budget, {**self._fixed, **fixed}, written)
+            scope._declared[name] = value, place
+        return scope
 
-    def pieces(self, text: str, place: Place) -> list[Piece]:
-        """The text as it is written, and between that the values."""
-        pieces, done = [], 0
-        for found in _REFERENCE.finditer(text):
-            if found[2]:
-                cause = (
-                    "a variable is written {{ name }}, with no filter; for a plain {{ write {{{{"
-                )
-                raise bad(place, cause)
-            pieces.append(Piece(text[done : found.start()], False))
-            pieces.append(
-                Piece(self._value(found[1], place), True) if found[1] else Piece("{{", False)
-            )
-            done = found.end()
-        self._budget.spend(len(text), place)
-        return [*pieces, Piece(text[done:], False)]
+    def split(self, text: str, place: Place) -> list[Segment]:
+        # Unlike a config, a plan can repeat its own text for every agent, so that counts too.
+        self.nodes.add(1, place)
+        self.characters.add(len(text), place)
+        return super().split(text, place)
 
-    def fill(self, data: Any, place: Place) -> Any:
-        """With `${NAME}` from the environment too. A value is not searched again."""
-        self._budget.spend(0, place)
-        if isinstance(data, list):
-            return [self.fill(item, place) for item in data]
-        if isinstance(data, Map):
-            filled = Map(data.place)
-            for key, value in data.items():
-                filled.put(key, self.fill(value, data.place_of(key)), data.place_of(key))
-            return filled
-        if not isinstance(data, str):
-            return data
-        expand, pieces = self._environment.expand, self.pieces(data, place)
+    def fill_text(self, text: str, place: Place) -> str:
+        """Also expands `${NAME}` from the environment, though not inside a variable's value."""
+        expand, segments = self._environment.expand, self.split(text, place)
         try:
-            whole = "".join(text if is_value else expand(text) for text, is_value in pieces)
+            filled = "".join(part if is_value else expand(part) for part, is_value in segments)
         except ValueError as error:
             raise bad(place, str(error)) from None
-        _check_text(whole, place)
-        return whole
+        return _require_utf8(filled, place)
 
-    def _value(self, name: str, place: Place) -> str:
-        if name not in self._known:
-            if name not in self._written:
-                hint = suggest(name, sorted({*self._fixed, *self._written}))
-                whose = f" for {self._fixed['agent']}" if "agent" in self._fixed else ""
-                raise bad(place, f"there is no variable {name}{whose}; {hint}")
-            if name in self._under_way or len(self._under_way) > _MAX_DEPTH:
-                raise bad(place, f"the variable {name} is made of itself, or of too many others")
-            self._under_way.append(name)
-            try:
-                self._known[name] = self.fill(*self._written[name])
-            finally:
-                self._under_way.pop()
-        self._budget.used.add(name)
-        _check_text(self._known[name], place)
-        self._budget.spend(len(self._known[name]), place)
-        return self._known[name]
+    def value_of(self, name: str, place: Place) -> str:
+        if name not in self._resolved:
+            self._resolved[name] = self._resolve(name, place)
+        self.used.add(name)
+        self.nodes.add(1, place)
+        return _require_utf8(self._resolved[name], place)
+
+    def _resolve(self, name: str, place: Place) -> str:
+        """A declared value may itself hold variables."""
+        if name not in self._declared:
+            hint = suggest(name, sorted({*self._fixed, *self._declared}))
+            agent = f" for {self._fixed['agent']}" if "agent" in self._fixed else ""
+            raise bad(place, f"there is no variable {name}{agent}; {hint}")
+        if name in self._resolving or len(self._resolving) > _MAX_DEPTH:
+            raise bad(place, f"the variable {name} refers to itself, or is nested too deeply")
+        self._resolving.append(name)
+        try:
+            return self.fill_text(*self._declared[name])
+        finally:
+            self._resolving.pop()
 
 
-def _check_text(text: str, place: Place) -> None:
+def _require_utf8(text: str, place: Place) -> str:
+    # Python keeps the undecodable bytes of arguments and the environment as lone surrogates.
     if re.search(r"[\ud800-\udfff]", text):
         raise bad(place, "a value from --var or the environment is not UTF-8")
+    return text
