@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from umhpy._simulators.opcua_server import Values, simulated_server
-from umhpy._simulators.plc import simulated_plc
 from umhpy._simulators.press import Press
+from umhpy.plugins.modbus.simulator import ProgrammedDevice
 
 _CONFIG = """\
 version: 1
@@ -59,7 +59,8 @@ def _oven(seconds: float) -> bytes:
 
 def _belt(seconds: float) -> bytes:
     moving = seconds % 12 < 9
-    return struct.pack(">HH", moving * round(85 + 4 * math.sin(seconds)), moving)
+    speed = round(85 + 4 * math.sin(seconds)) if moving else 0
+    return struct.pack(">HH", speed, moving)
 
 
 def _arm(seconds: float) -> Values:
@@ -70,7 +71,7 @@ def _arm(seconds: float) -> Values:
 #: The names are short, since the demo lists them on one line of 80 columns.
 MACHINES = ("press", "oven", "belt", "arm")
 
-#: Where they listen for a gateway other than the demo's.
+#: Where the machines listen under `umhpy demo --machines`.
 URLS = {
     "press": "tcp://{}:5020",
     "oven": "tcp://{}:5021",
@@ -85,32 +86,31 @@ _T = TypeVar("_T")
 async def simulated_machines(
     is_broken: Callable[[str], bool], host: str | None = None
 ) -> AsyncIterator[dict[str, int]]:
-    """Gives their ports: on `host` those of `URLS`, and without one any that are free."""
+    """Yields each machine's port: the one in `URLS` on `host`, or else a free one on loopback."""
     start, press = time.monotonic(), Press()
 
     def state(name: str, machine: Callable[[float], _T]) -> _T | None:
         return None if is_broken(name) else machine(time.monotonic() - start)
 
-    def at(name: str) -> tuple[str, int]:
+    def address(name: str) -> tuple[str, int]:
         return (host, int(URLS[name].rpartition(":")[2])) if host else ("127.0.0.1", 0)
 
+    plcs = {
+        "press": ProgrammedDevice(partial(state, "press", press.registers), press.write),
+        "oven": ProgrammedDevice(partial(state, "oven", _oven)),
+        "belt": ProgrammedDevice(partial(state, "belt", _belt)),
+    }
     async with contextlib.AsyncExitStack() as stack:
-        machines = {
-            "press": simulated_plc(
-                partial(state, "press", press.registers), at("press"), press.write
-            ),
-            "oven": simulated_plc(partial(state, "oven", _oven), at("oven")),
-            "belt": simulated_plc(partial(state, "belt", _belt), at("belt")),
-            "arm": simulated_server(
-                "Joint", partial(state, "arm", _arm), {"angle": "°"}, at("arm")
-            ),
-        }
-        yield {name: await stack.enter_async_context(each) for name, each in machines.items()}
+        servers = {name: plc.listen(*address(name)) for name, plc in plcs.items()}
+        servers["arm"] = simulated_server(
+            "Joint", partial(state, "arm", _arm), {"angle": "°"}, address("arm")
+        )
+        yield {name: await stack.enter_async_context(server) for name, server in servers.items()}
 
 
 @contextlib.asynccontextmanager
 async def simulated_line(folder: Path, api_port: int) -> AsyncIterator[Path]:
-    """Gives the path of the line's config. A machine hangs while `<name>.broken` is in `folder`."""
+    """Yields the path of the config. A machine hangs while `folder` has a file `<name>.broken`."""
     async with simulated_machines(lambda name: (folder / f"{name}.broken").exists()) as ports:
         path = folder / "umhpy.yaml"
         path.write_text(_CONFIG.format(api=api_port, **ports), encoding="utf-8")

@@ -19,10 +19,10 @@ async def simulated_server(
     units: Mapping[str, str],
     address: tuple[str, int] = ("127.0.0.1", 0),
 ) -> AsyncIterator[int]:
-    """Gives its port. While `values` gives None, it answers nothing."""
+    """Yields its port. While `values` returns None, the server answers nothing."""
     port: Future[int] = Future()
     stop = threading.Event()
-    # A thread with a loop of its own, which may block as it starts and as it hangs.
+    # The server gets its own thread and event loop, since it blocks while it starts or hangs.
     serving = asyncio.create_task(
         asyncio.to_thread(asyncio.run, _serve(folder, values, units, address, port, stop))
     )

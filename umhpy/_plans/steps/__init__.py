@@ -2,7 +2,7 @@
 
 from umhpy._plans.steps.configs import Apply, Healthy, Restore
 from umhpy._plans.steps.programs import Exec
-from umhpy._plans.steps.simulation import Simulate, SimulateLine
+from umhpy._plans.steps.simulation import SimulateLine
 from umhpy._plans.steps.tags import Expect, Write
 from umhpy._plugin.registry import PluginRegistry
 from umhpy._plugin.step import Step
@@ -14,7 +14,6 @@ _OWN: dict[str, type[Step]] = {
     "healthy": Healthy,
     "write": Write,
     "expect": Expect,
-    "simulate": Simulate,
     "simulate_line": SimulateLine,
 }
 

@@ -4,36 +4,14 @@ import asyncio
 import contextlib
 import importlib
 import re
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 from pydantic import Field
 
 from umhpy._plans.step_execution import StepExecution
 from umhpy._plans.steps.base import OwnStep
-from umhpy._plans.steps.device import Device
-from umhpy._plugin.model import Integer
 from umhpy._plugin.step import StepFailed
 from umhpy._util.errors import format_error
-
-_Address = Annotated[Integer, Field(ge=0, le=0xFFFF)]
-_Registers = dict[_Address, Annotated[Integer, Field(ge=-0x8000, le=0xFFFF)]]
-
-
-class Simulate(OwnStep):
-    """A Modbus TCP device on loopback. What is not given is 0."""
-
-    shorthand: ClassVar[str] = "port"
-
-    port: int = Field(ge=1, le=0xFFFF)
-    holding: _Registers = Field({})
-    input: _Registers = Field({})
-    coil: dict[_Address, bool] = Field({})
-    discrete: dict[_Address, bool] = Field({})
-
-    async def play(self, scene: StepExecution) -> None:
-        device = Device(self.coil, self.discrete, self.holding, self.input)
-        await scene.keep(device.serving(self.port))
-        scene.log(f"a Modbus device listens on 127.0.0.1:{self.port}")
 
 
 class SimulateLine(OwnStep):
