@@ -1,36 +1,51 @@
-"""Finding a running gateway's API, and asking it."""
+"""Finding a running gateway's API, and calling it from a command that is not async."""
 
 import argparse
+import asyncio
 import contextlib
-import http.client
 import json
 import os
-import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import SplitResult, urlsplit
+from typing import Any
 
 from umhpy._cli import DEFAULT_CONFIG
 from umhpy._cli.errors import BadInput, Failure
 from umhpy._config import api_locator
-from umhpy._util.errors import format_error
+from umhpy._util.http_client import MAX_RESPONSE, HttpClient, RequestFailed, tls_context
 from umhpy._util.text import sanitize
 
 _DEFAULT_URL = "http://127.0.0.1:8080"
 
 
-def _connection(url: SplitResult, timeout: float, own: str | None) -> http.client.HTTPConnection:
-    if url.scheme == "http":
-        return http.client.HTTPConnection(url.hostname or "", url.port, timeout=timeout)
-    if url.scheme != "https":
-        raise ValueError
-    context = ssl.create_default_context(cadata=own)
-    if own:
-        # The gateway's very certificate is trusted, under whatever name it is reached.
-        context.check_hostname, context.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
-    return http.client.HTTPSConnection(
-        url.hostname or "", url.port, timeout=timeout, context=context
-    )
+@dataclass(frozen=True)
+class StreamedResponse:
+    """`json` reads the whole body. Iterating yields its lines as they arrive."""
+
+    status: int
+    read_chunk: Callable[[], bytes]
+
+    def json(self) -> Any:
+        body = bytearray()
+        for chunk in iter(self.read_chunk, b""):
+            body += chunk
+            _check_size(body)
+        return json.loads(body)
+
+    def __iter__(self) -> Iterator[bytes]:
+        unfinished = b""
+        for chunk in iter(self.read_chunk, b""):
+            *lines, unfinished = (unfinished + chunk).split(b"\n")
+            _check_size(unfinished)
+            yield from lines
+        if unfinished:
+            yield unfinished
+
+
+def _check_size(data: bytes | bytearray) -> None:
+    if len(data) > MAX_RESPONSE:
+        raise Failure(f"the gateway's response is larger than {MAX_RESPONSE >> 20} MiB")
 
 
 class Client:
@@ -45,44 +60,44 @@ class Client:
         self._token: str | None = arguments.token
 
     @contextlib.contextmanager
-    def ask(
-        self, route: str, timeout: float, body: object = None
-    ) -> Iterator[http.client.HTTPResponse]:
-        """GETs, or POSTs a body. What goes wrong while the response is read is a Failure too."""
-        # Looked up each time: under `--watch` the gateway may come back on another port.
+    def ask(self, route: str, timeout: float, body: object = None) -> Iterator[StreamedResponse]:
+        """Sends a GET, or a POST if there is a body. `timeout` applies to each wait for data.
+
+        Raises Failure, also when the block finds that the response lacks the expected JSON.
+        """
+        http = self._http_client()
+        method, data = ("POST", json.dumps(body).encode()) if body else ("GET", b"")
+        with asyncio.Runner() as runner, contextlib.closing(http):
+            try:
+                status = runner.run(http.start(method, route, data, timeout))
+                response = StreamedResponse(status, lambda: runner.run(http.read_chunk(timeout)))
+                if status == 401:
+                    raise Failure(f"the gateway at {http.address} needs its token; set UMHPY_TOKEN")
+                if status != 200 and not body:
+                    cause = response.json()["error"]
+                    raise Failure(sanitize(f"the gateway at {http.address} says: {cause}"))
+                yield response
+            except RequestFailed as error:
+                raise Failure(str(error)) from None
+            except (ValueError, KeyError, TypeError):
+                raise Failure(f"the server at {http.address} is not a umhpy gateway") from None
+
+    def _http_client(self) -> HttpClient:
+        # It is looked up for each request: under `--watch`, the gateway may restart on a new port.
         found = api_locator.find(self._config) if self._config else api_locator.ApiLocation()
-        url = self._url or found.url or _DEFAULT_URL
         if self._config and not (self._url or found.url):
-            unless = "or its log says why its API does not listen"
-            raise Failure(f"no gateway is running for {self._config}, {unless}")
+            raise Failure(
+                f"no gateway is running for {self._config}, "
+                "or its log says why its API does not listen"
+            )
+        url = self._url or found.url or _DEFAULT_URL
         token = self._token or found.token or os.environ.get("UMHPY_TOKEN")
-        try:
-            parts = urlsplit(url if "//" in url else f"http://{url}")
-            connection = _connection(parts, timeout, None if self._url else found.certificate)
-        except (ValueError, http.client.InvalidURL):
-            raise BadInput("--url must be like http://127.0.0.1:8080") from None
-        where = f"{connection.host}:{connection.port}"
         if token and not (token.isascii() and token.isprintable()):
             raise BadInput("a token holds only printable ASCII characters")
-        with contextlib.closing(connection):
-            try:
-                headers = {"Authorization": f"Bearer {token}"} if token else {}
-                method, data = ("POST", json.dumps(body)) if body else ("GET", None)
-                connection.request(method, parts.path.rstrip("/") + route, data, headers)
-                response = connection.getresponse()
-                if response.status == 401:
-                    raise Failure(f"the gateway at {where} needs its token; set UMHPY_TOKEN")
-                if response.status != 200 and not body:
-                    cause = json.loads(response.read(10_000))["error"]
-                    raise Failure(sanitize(f"the gateway at {where} says: {cause}"))
-                yield response
-            except BrokenPipeError:
-                raise
-            except OSError as error:
-                raise Failure(
-                    f"cannot reach the gateway at {where}: {format_error(error)}"
-                ) from None
-            except http.client.IncompleteRead:
-                raise Failure(f"the gateway at {where} has closed the connection") from None
-            except (http.client.HTTPException, ValueError, KeyError, TypeError):
-                raise Failure(f"what answers at {where} is no umhpy gateway") from None
+        # The gateway's own certificate is trusted, under whatever name the gateway is reached.
+        pinned = found.certificate if url.startswith("https") and not self._url else None
+        tls = tls_context(pinned, check_hostname=False) if pinned else None
+        try:
+            return HttpClient(url if "//" in url else f"http://{url}", token, tls)
+        except ValueError:
+            raise BadInput("--url must be like http://127.0.0.1:8080") from None

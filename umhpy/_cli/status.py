@@ -37,7 +37,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _look(client: Client, as_json: bool) -> tuple[str, bool]:
     with client.ask("/api/v1/workers", _TIMEOUT) as response:
-        answer = json.load(response)
+        answer = response.json()
         # By the gateway's own clock: this machine's may differ.
         reports = as_of(answer["workers"], answer["now_ms"])
         text = json.dumps({"workers": reports}) if as_json else "\n".join(tree(reports))

@@ -29,7 +29,7 @@ def main(arguments: argparse.Namespace) -> int:
     body: dict[str, object] = {"id": arguments.id or str(uuid.uuid4())}
     body |= {"clear": True} if arguments.clear else {"value": _value(words[2])}
     with Client(arguments).ask(route, _TIMEOUT, body) as response:
-        answer = json.load(response)
+        answer = response.json()
         if "result" not in answer:
             raise BadInput(printable(answer["error"]))
     worked = response.status == 200

@@ -13,16 +13,20 @@ from urllib.parse import quote, urlencode
 from umhpy._config import api_locator
 from umhpy._config.editing.editor import CannotEdit, replace_file
 from umhpy._plans.gateway import Change, TagState
-from umhpy._plans.http import Api, NotSent, trusting
 from umhpy._plans.messages import Unreachable
 from umhpy._plugin.step import StepFailed
 from umhpy._util.errors import format_error
+from umhpy._util.http_client import HttpClient, NotSent, RequestFailed, tls_context
 
 _TIMEOUT = 5.0
 # The step's own timeout comes first.
 _PATIENT = 86400.0
 # A new config reaches the workers within a few turns of the gateway's event loop.
 _SPREAD = 0.25
+
+
+class _NotRunning(Unreachable):
+    """The request has certainly not arrived."""
 
 
 class HttpGateway:
@@ -88,7 +92,7 @@ class HttpGateway:
     async def check_current(self) -> None:
         try:
             shown = await self._get("/api/v1/config")
-        except NotSent:
+        except _NotRunning:
             # It may have ended with a killed controller, and will read the file when it starts.
             if self._was_restored:
                 return
@@ -115,7 +119,7 @@ class HttpGateway:
     async def _change(self, method: str, route: str, body: object) -> dict[str, Any]:
         try:
             return await self._ask(method, route, body, _PATIENT)
-        except NotSent:
+        except _NotRunning:
             raise
         except Unreachable as error:
             raise StepFailed(f"whether it was carried out is unknown: {error}") from None
@@ -126,9 +130,15 @@ class HttpGateway:
         # Looked up each time: an earlier step may have started the gateway, or moved its API.
         found = api_locator.find(self._main)
         if not found.url:
-            raise NotSent(f"no gateway is running for {self._main}")
+            raise _NotRunning(f"no gateway is running for {self._main}")
         self._conceal(found.token or "")
-        tls = trusting(found.certificate, any_name=True) if found.url.startswith("https") else None
-        with contextlib.closing(Api(found.url, found.token, tls)) as api:
+        is_https = found.url.startswith("https")
+        tls = tls_context(found.certificate, check_hostname=False) if is_https else None
+        with contextlib.closing(HttpClient(found.url, found.token, tls)) as api:
             data = b"" if body is None else json.dumps(body).encode()
-            return (await api.ask(method, route, data, timeout)).json()
+            try:
+                return (await api.request(method, route, data, timeout)).json()
+            except NotSent as error:
+                raise _NotRunning(str(error)) from None
+            except RequestFailed as error:
+                raise Unreachable(str(error)) from None

@@ -5,8 +5,8 @@ import ssl
 from typing import Protocol
 
 from umhpy._plans.agent_service import AgentService
-from umhpy._plans.http import Api
 from umhpy._plans.messages import Answer, Assignment, Offer, Order, Refusal, Unreachable
+from umhpy._util.http_client import HttpClient, RequestFailed
 
 
 class Wire(Protocol):
@@ -40,7 +40,7 @@ class OverHttp:
     interval = 0.25
 
     def __init__(self, url: str, token: str, tls: ssl.SSLContext | None, lease: float) -> None:
-        self._api = Api(url, token, tls)
+        self._api = HttpClient(url, token, tls)
         # So that a request that hangs leaves time for another within the lease.
         self._timeout = min(lease / 3, 10.0)
 
@@ -63,9 +63,12 @@ class OverHttp:
         self._api.close()
 
     async def _ask(self, method: str, route: str, body: str, timeout: float) -> bytes:
-        reply = await self._api.ask(method, f"/api/v1/plan/{route}", body.encode(), timeout)
-        if reply.status == 401:
-            raise Refusal(401, "it does not accept this token")
-        if reply.status != 200:
-            raise Refusal(reply.status, reply.error)
+        try:
+            reply = await self._api.request(method, f"/api/v1/plan/{route}", body.encode(), timeout)
+            if reply.status == 401:
+                raise Refusal(401, "it does not accept this token")
+            if reply.status != 200:
+                raise Refusal(reply.status, str(reply.json().get("error", f"HTTP {reply.status}")))
+        except RequestFailed as error:
+            raise Unreachable(str(error)) from None
         return reply.body

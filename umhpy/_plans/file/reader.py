@@ -16,7 +16,6 @@ from umhpy._config.yaml.environment import Environment
 from umhpy._plans.file.models import AgentKeys, PlanKeys
 from umhpy._plans.file.steps import StepReader
 from umhpy._plans.file.variables import Variables
-from umhpy._plans.http import trusting
 from umhpy._plans.messages import (
     LONGEST_LEASE,
     MAX_BYTES,
@@ -27,6 +26,7 @@ from umhpy._plans.messages import (
     Task,
 )
 from umhpy._plugin.step import Step
+from umhpy._util.http_client import tls_context
 from umhpy._util.text import printable
 
 MAX_AGENTS = 200
@@ -217,6 +217,6 @@ def _tls(keys: AgentKeys, raw: Map, path: str) -> ssl.SSLContext | None:
     if not keys.url.lower().startswith("https"):
         raise bad(raw.place_of("ca"), f"{path}.ca: is only for a url with https")
     try:
-        return trusting(keys.ca.read_text("ascii", "ignore") or "empty")
+        return tls_context(keys.ca.read_text("ascii", "ignore") or "empty")
     except (OSError, ValueError):
         raise bad(raw.place_of("ca"), f"{path}.ca: cannot be read as PEM certificates") from None
