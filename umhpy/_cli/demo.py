@@ -1,4 +1,4 @@
-"""`umhpy demo`"""
+"""`umhpy demo`: a gateway that reads a simulated line, with its workers and values on screen."""
 
 import argparse
 import asyncio
@@ -31,18 +31,23 @@ from umhpy._simulators.permits import WITHHELD, simulated_permits
 from umhpy._util.clock import wall_ms
 from umhpy._util.errors import format_error
 
-# A screen of its own, without cursor or line wrap; and back.
-_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
+# The terminal's alternate screen, without cursor or line wrap.
+_ENTER_FULL_SCREEN, _LEAVE_FULL_SCREEN = (
+    "\x1b[?1049h\x1b[?25l\x1b[?7l",
+    "\x1b[?7h\x1b[?25h\x1b[?1049l",
+)
 _PRINTED_SIZE = 80, 30
-_MARKERS = {"p": WITHHELD} | {str(n): f"{name}.broken" for n, name in enumerate(MACHINES, 1)}
+_MARKER_FILE_BY_KEY = {"p": WITHHELD} | {
+    str(n): f"{name}.broken" for n, name in enumerate(MACHINES, 1)
+}
 
 
 def main(arguments: argparse.Namespace) -> NoReturn:
     host: str | None = arguments.machines
-    until_signalled(_demo if host is None else partial(_machines, host))
+    until_signalled(_run_demo if host is None else partial(_run_machines, host))
 
 
-async def _machines(host: str, stop: asyncio.Event) -> int:
+async def _run_machines(host: str, stop: asyncio.Event) -> int:
     logs.set_up(logs.to_stderr())
     try:
         ipaddress.IPv4Address(host)
@@ -58,13 +63,13 @@ async def _machines(host: str, stop: asyncio.Event) -> int:
     return 0
 
 
-async def _demo(stop: asyncio.Event) -> int:
+async def _run_demo(stop: asyncio.Event) -> int:
     live = sys.stdout.isatty() and sys.stdin.isatty()
     logs.set_up(logging.NullHandler() if live else logs.to_stderr())
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="umhpy-demo-")))
         if live:
-            stack.enter_context(_screen(lambda key: _press(key, folder, stop)))
+            stack.enter_context(_full_screen(lambda key: _handle_key(key, folder, stop)))
         async with (
             simulated_line(folder, _api_port()) as path,
             gateway(path, api.children) as services,
@@ -73,7 +78,7 @@ async def _demo(stop: asyncio.Event) -> int:
             while not stop.is_set():
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(stop.wait(), 0.25 if live else 2)
-                lines = _view(services, folder, live)
+                lines = _render(services, folder, live)
                 if live:
                     lines = lines[: shutil.get_terminal_size().lines]
                     print("\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J", end="", flush=True)
@@ -83,6 +88,7 @@ async def _demo(stop: asyncio.Event) -> int:
 
 
 def _print(text: str) -> bool:
+    """Returns False if the reader of standard output has gone."""
     try:
         print(text, flush=True)
     except BrokenPipeError:
@@ -99,17 +105,21 @@ def _api_port() -> int:
     return 8080
 
 
-def _view(services: Services, folder: Path, live: bool) -> list[str]:
+def _render(services: Services, folder: Path, live: bool) -> list[str]:
     if live:
         keys = ", ".join(f"{paint(str(n), 'bold')} {name}" for n, name in enumerate(MACHINES, 1))
-        how = f"Press a key to break or mend a machine: {keys}. {paint('q', 'bold')} quits"
-        turn = (
+        break_hint = f"Press a key to break or fix a machine: {keys}. {paint('q', 'bold')} quits"
+        permit_action = (
             "sends them again" if (folder / WITHHELD).exists() else "withholds them, and it locks"
         )
-        lock = f"The press runs only on permits from outside: {paint('p', 'bold')} {turn}."
+        permit_hint = (
+            f"The press runs only on permits from outside: {paint('p', 'bold')} {permit_action}."
+        )
     else:
-        how = f"Break a machine with `touch {folder}/press.broken`, and remove that to mend it."
-        lock = f"Withhold the press's permit with `touch {folder / WITHHELD}`."
+        break_hint = (
+            f"Break a machine with `touch {folder}/press.broken`, and remove that to fix it."
+        )
+        permit_hint = f"Withhold the press's permit with `touch {folder / WITHHELD}`."
     reports = as_of((asdict(node.report()) for node in services.engine.nodes.values()), wall_ms())
     values = []
     for bridge in services.tags.bridges.values():
@@ -117,38 +127,41 @@ def _view(services: Services, folder: Path, live: bool) -> list[str]:
             value, _, quality = bridge.values.get(index)
             reading = f"{shown(value)} {tag.unit}" if quality == "good" else "-"
             values.append((bridge.spec.topic(name), f"{reading:12}", quality.partition(":")[0]))
-    edit = paint(f"Edit {folder}/umhpy.yaml, and the gateway follows.", "dim")
+    edit_hint = paint(f"Edit {folder}/umhpy.yaml, and the gateway follows.", "dim")
     api_node = services.engine.nodes.get("api")
     url = api_node.seen.url if api_node and api_node.has_observed else ""
     console = f"Console: {url}, token in {folder}/data/token"
     width, height = shutil.get_terminal_size() if live else _PRINTED_SIZE
-    above, below = [how, lock, edit, console], ["", *table(values)]
-    # Clearing the rest of a line would take a character in the last column with it.
+    above, below = [break_hint, permit_hint, edit_hint, console], ["", *table(values)]
+    # Clearing the rest of a line would also erase a character in the last column.
     workers = fitted(reports, tree, width - 1, height - len(above) - len(below))
     return [*above, *workers, *below]
 
 
-def _press(key: str, folder: Path, stop: asyncio.Event) -> None:
+def _handle_key(key: str, folder: Path, stop: asyncio.Event) -> None:
     if key in ("q", ""):
         stop.set()
-    elif key in _MARKERS:
-        marker = folder / _MARKERS[key]
-        marker.unlink() if marker.exists() else marker.touch()
+    elif key in _MARKER_FILE_BY_KEY:
+        marker = folder / _MARKER_FILE_BY_KEY[key]
+        if marker.exists():
+            marker.unlink()
+        else:
+            marker.touch()
 
 
 @contextlib.contextmanager
-def _screen(on_key: Callable[[str], None]) -> Iterator[None]:
+def _full_screen(on_key: Callable[[str], None]) -> Iterator[None]:
     loop, keyboard = asyncio.get_running_loop(), sys.stdin.fileno()
     before = termios.tcgetattr(keyboard)
     tty.setcbreak(keyboard)
     loop.add_reader(keyboard, lambda: on_key(os.read(keyboard, 1).decode("latin-1")))
     # The event loop has made the terminal non-blocking, which `print` cannot cope with.
     os.set_blocking(keyboard, True)
-    print(_ENTER, end="", flush=True)
+    print(_ENTER_FULL_SCREEN, end="", flush=True)
     try:
         yield
     finally:
         loop.remove_reader(keyboard)
         with contextlib.suppress(OSError, termios.error):
-            print(_LEAVE, end="", flush=True)
+            print(_LEAVE_FULL_SCREEN, end="", flush=True)
             termios.tcsetattr(keyboard, termios.TCSADRAIN, before)

@@ -1,173 +1,185 @@
-"""The checks of reading and of the link. Each raises a Fault."""
+"""The checks of reading and of the link. Each raises Violation."""
 
 import asyncio
 import socket
 
-from umhpy._conformance.bench import (
-    BAD,
-    NOT_A_BUG,
-    PATIENCE,
-    Bench,
-    Fault,
-    Link,
+from umhpy._conformance.driver_harness import (
+    BAD_TAG,
+    CALL_TIMEOUT,
+    EXPECTED_ERRORS,
+    DriverHarness,
+    DriverInstance,
+    Violation,
     cancel,
-    happens,
-    outcome,
-    told,
+    describe,
+    result_or_error,
+    wait_until,
 )
 from umhpy._conformance.proxy import HOST
 from umhpy._plugin.driver import Driver
 from umhpy._plugin.errors import DeviceError, TagError
 from umhpy._util.capabilities import overrides
 
-BLOCKS = (
+BLOCKS_EVENT_LOOP = (
     "it blocks the event loop, which stops every other bridge; "
     "for a library that blocks, subclass BlockingDriver"
 )
 # Long enough for a driver to send its next request, unless it first waits out the late reply.
-_MOMENT = 0.1
+_NEXT_REQUEST_WAIT = 0.1
 
 
-async def plain_read(bench: Bench) -> None:
-    values = bench.subject.values
-    async with bench.link() as link:
-        await link.expect_values(values)
-        if overrides(bench.subject.driver, Driver.ping):
-            await link.expect(link.ping(next(iter(values))), "ping()")
-        await bench.expect_closed(link, "")
+async def plain_read(harness: DriverHarness) -> None:
+    values = harness.subject.values
+    async with harness.connected() as instance:
+        await instance.expect_values(values)
+        if overrides(harness.subject.driver, Driver.ping):
+            await instance.expect(instance.ping(next(iter(values))), "ping()")
+        await harness.expect_closed(instance, "")
 
 
-async def silent_device(bench: Bench) -> None:
-    first, *_ = values = bench.subject.values
-    # A busy machine can make one call look as if it had blocked, but hardly two.
+async def silent_device(harness: DriverHarness) -> None:
+    first, *_ = values = harness.subject.values
+    # A busy machine can make one call look as if it had blocked, so only two in a row count.
     for is_second_try in (False, True):
-        async with bench.link() as link:
-            await link.expect_values(values)
-            call = await bench.unanswered(link.read(first))
-            has_blocked = call.done() and bench.proxy.has_kept_a_reply
-            _judge_silence(await outcome(call, "read()", link.timeout(first)), "read()")
+        async with harness.connected() as instance:
+            await instance.expect_values(values)
+            call = await harness.start_with_reply_held(instance.read(first))
+            has_blocked = call.done() and harness.proxy.is_holding_a_reply
+            _check_result_of_silence(
+                await result_or_error(call, "read()", instance.timeout(first)), "read()"
+            )
             if not has_blocked:
-                await _late_reply(bench, link, "timed out")
+                await _check_late_reply(harness, instance, "timed out")
                 break
             if is_second_try:
-                raise Fault(BLOCKS)
-    async with bench.link() as link:
-        can_ping = overrides(bench.subject.driver, Driver.ping)
-        call = await bench.unanswered(link.ping(first) if can_ping else link.read(first))
+                raise Violation(BLOCKS_EVENT_LOOP)
+    async with harness.connected() as instance:
+        can_ping = overrides(harness.subject.driver, Driver.ping)
+        call = await harness.start_with_reply_held(
+            instance.ping(first) if can_ping else instance.read(first)
+        )
         what = "ping()" if can_ping else "read()"
-        _judge_silence(await outcome(call, what, _MOMENT), what)
-        await bench.expect_closed(link, " while the device was silent")
+        _check_result_of_silence(await result_or_error(call, what, _NEXT_REQUEST_WAIT), what)
+        await harness.expect_closed(instance, " while the device was silent")
 
 
-def _judge_silence(result: object, what: str) -> None:
-    if not isinstance(result, NOT_A_BUG):
+def _check_result_of_silence(result: object, what: str) -> None:
+    if not isinstance(result, EXPECTED_ERRORS):
         is_bug = isinstance(result, Exception) and not isinstance(result, TagError)
-        raise Fault(
-            f"{what} {_told(result)} while the device was silent, which counts as "
+        raise Violation(
+            f"{what} {_describe_read(result)} while the device was silent, which counts as "
             f"{'a bug' if is_bug else 'an answer'}; go on waiting, or raise TimeoutError"
         )
 
 
-async def _late_reply(bench: Bench, link: Link, how: str) -> None:
-    """The first tag's reply has been kept. It arrives while the second is being read."""
-    proxy, (name, value) = bench.proxy, list(bench.subject.values.items())[1]
-    requests, call = proxy.requests, asyncio.create_task(link.read(name))
-    await happens(lambda: proxy.requests > requests or call.done(), _MOMENT)
-    proxy.mend()
-    result = await outcome(call, "read()", PATIENCE)
+async def _check_late_reply(harness: DriverHarness, instance: DriverInstance, how: str) -> None:
+    """The proxy holds the first tag's reply, and releases it while the second is being read."""
+    proxy, (name, value) = harness.proxy, list(harness.subject.values.items())[1]
+    requests, call = proxy.requests, asyncio.create_task(instance.read(name))
+    await wait_until(lambda: proxy.requests > requests or call.done(), _NEXT_REQUEST_WAIT)
+    proxy.resume()
+    result = await result_or_error(call, "read()", CALL_TIMEOUT)
     advice = "a late reply must not be taken for the next: match them up, or raise LinkError"
     if isinstance(result, dict):
         try:
-            link.compare(result, {name: value}, f" after a call had {how}")
-        except Fault as fault:
-            raise Fault(f"{fault}; {advice}") from None
-    elif not isinstance(result, NOT_A_BUG):
-        raise Fault(f"read() {told(result)} after a call had {how}; {advice}")
+            instance.compare(result, {name: value}, f" after a call had {how}")
+        except Violation as violation:
+            raise Violation(f"{violation}; {advice}") from None
+    elif not isinstance(result, EXPECTED_ERRORS):
+        raise Violation(f"read() {describe(result)} after a call had {how}; {advice}")
 
 
-async def cancellation(bench: Bench) -> None:
-    first, *_ = values = bench.subject.values
-    async with bench.link() as link:
-        await link.expect_values(values)
-        await cancel(await bench.unanswered(link.read(first)), "read()")
-        await _late_reply(bench, link, "been cancelled")
-    async with bench.link() as link:
-        await link.expect_values(values, " on a new link after a cancelled call")
+async def cancellation(harness: DriverHarness) -> None:
+    first, *_ = values = harness.subject.values
+    async with harness.connected() as instance:
+        await instance.expect_values(values)
+        await cancel(await harness.start_with_reply_held(instance.read(first)), "read()")
+        await _check_late_reply(harness, instance, "been cancelled")
+    async with harness.connected() as instance:
+        await instance.expect_values(values, " on a new link after a cancelled call")
 
 
-async def dropped_link(bench: Bench) -> None:
-    first, *_ = values = bench.subject.values
+async def dropped_link(harness: DriverHarness) -> None:
+    first, *_ = values = harness.subject.values
     for when in ("between two calls", "in the middle of the call"):
-        async with bench.link() as link:
-            await link.expect_values(values)
-            call = None if "between" in when else await bench.unanswered(link.read(first))
-            bench.proxy.drop()
-            call = call or asyncio.create_task(link.read(first))
-            result = await outcome(call, "read()", PATIENCE)
-            if isinstance(result, dict) and bench.proxy.connections:
-                # It has connected again by itself, which does no harm to a read.
-                link.compare(result, {first: values[first]}, " after the link was dropped")
-            elif not isinstance(result, NOT_A_BUG) or isinstance(result, DeviceError):
-                raise Fault(
-                    f"read() {_told(result)} when the link was dropped {when}; "
-                    "raise LinkError or OSError, so that the gateway connects afresh"
-                )
-            await bench.expect_closed(link, " after the link was dropped")
-    async with bench.link() as link:
-        await link.expect_values(values, " on a new link after a dropped one")
-
-
-async def one_bad_tag(bench: Bench) -> None:
-    first, *rest = values = bench.subject.values
-    address = bench.subject.tags[BAD].address
-    advice = "give a TagError for it, so that the other tags go on"
-    async with bench.link() as link:
-        call = asyncio.create_task(link.read(first, BAD, *rest))
-        if not isinstance(found := await outcome(call, "read()", PATIENCE), dict):
-            raise Fault(f"read() {told(found)} because of the bad tag {address}; {advice}")
-        if not isinstance(found[BAD], TagError):
-            raise Fault(f"read() made up {found[BAD]!r} for the bad tag {address}; {advice}")
-        if not str(found[BAD]):
-            raise Fault(f"the TagError for {address} has no text to show as the reason")
-        link.compare(found, values, " beside a bad tag")
-        await link.expect_values(values, " after a bad tag")
-
-
-async def failed_connect(bench: Bench) -> None:
-    proxy = bench.proxy
-    with socket.socket() as nobody:
-        nobody.bind((HOST, 0))
-        async with bench.unopened(nobody.getsockname()) as link:
-            result = await outcome(
-                asyncio.create_task(link.driver.connect()), "connect()", PATIENCE
+        async with harness.connected() as instance:
+            await instance.expect_values(values)
+            call = (
+                None
+                if "between" in when
+                else await harness.start_with_reply_held(instance.read(first))
             )
-            _judge_connect(result, "nobody listened")
-            await link.close(" after connect() had failed")
+            harness.proxy.drop()
+            call = call or asyncio.create_task(instance.read(first))
+            result = await result_or_error(call, "read()", CALL_TIMEOUT)
+            if isinstance(result, dict) and harness.proxy.connections:
+                # It has connected again by itself, which does no harm to a read.
+                instance.compare(result, {first: values[first]}, " after the link was dropped")
+            elif not isinstance(result, EXPECTED_ERRORS) or isinstance(result, DeviceError):
+                raise Violation(
+                    f"read() {_describe_read(result)} when the link was dropped {when}; "
+                    "raise LinkError or OSError, so that the gateway reconnects"
+                )
+            await harness.expect_closed(instance, " after the link was dropped")
+    async with harness.connected() as instance:
+        await instance.expect_values(values, " on a new link after a dropped one")
+
+
+async def one_bad_tag(harness: DriverHarness) -> None:
+    first, *rest = values = harness.subject.values
+    address = harness.subject.tags[BAD_TAG].address
+    advice = "give a TagError for it, so that the other tags go on"
+    async with harness.connected() as instance:
+        call = asyncio.create_task(instance.read(first, BAD_TAG, *rest))
+        if not isinstance(found := await result_or_error(call, "read()", CALL_TIMEOUT), dict):
+            raise Violation(f"read() {describe(found)} because of the bad tag {address}; {advice}")
+        if not isinstance(found[BAD_TAG], TagError):
+            raise Violation(
+                f"read() made up {found[BAD_TAG]!r} for the bad tag {address}; {advice}"
+            )
+        if not str(found[BAD_TAG]):
+            raise Violation(f"the TagError for {address} has no text to show as the reason")
+        instance.compare(found, values, " beside a bad tag")
+        await instance.expect_values(values, " after a bad tag")
+
+
+async def failed_connect(harness: DriverHarness) -> None:
+    proxy = harness.proxy
+    with socket.socket() as unused_port:
+        unused_port.bind((HOST, 0))
+        async with harness.unconnected(unused_port.getsockname()) as instance:
+            result = await result_or_error(
+                asyncio.create_task(instance.driver.connect()), "connect()", CALL_TIMEOUT
+            )
+            _check_connect_error(result, "nobody listened")
+            await instance.close(" after connect() had failed")
     for is_dropped in (True, False):
-        async with bench.unopened() as link:
+        async with harness.unconnected() as instance:
             proxy.passes_requests, requests = False, proxy.requests
-            call = asyncio.create_task(link.driver.connect())
-            await happens(lambda: proxy.connections or call.done())  # noqa: B023
-            await happens(lambda: proxy.requests > requests or call.done(), 1.0)  # noqa: B023
+            call = asyncio.create_task(instance.driver.connect())
+            await wait_until(lambda: proxy.connections or call.done())  # noqa: B023
+            await wait_until(lambda: proxy.requests > requests or call.done(), 1.0)  # noqa: B023
             if is_dropped:
                 proxy.drop()
-                _judge_connect(await outcome(call, "connect()", PATIENCE), "the device hung up")
+                _check_connect_error(
+                    await result_or_error(call, "connect()", CALL_TIMEOUT), "the device hung up"
+                )
             else:
                 await cancel(call, "connect()")
-            how = "failed" if is_dropped else "been cut short"
-            await bench.expect_closed(link, f" after connect() had {how}")
+            how = "failed" if is_dropped else "been cancelled"
+            await harness.expect_closed(instance, f" after connect() had {how}")
 
 
-def _judge_connect(result: object, when: str) -> None:
-    if isinstance(result, BaseException) and not isinstance(result, NOT_A_BUG):
-        raise Fault(
-            f"connect() {told(result)} when {when}; "
+def _check_connect_error(result: object, when: str) -> None:
+    if isinstance(result, BaseException) and not isinstance(result, EXPECTED_ERRORS):
+        raise Violation(
+            f"connect() {describe(result)} when {when}; "
             "raise LinkError or OSError, so that the gateway tries again and says why"
         )
 
 
-def _told(result: object) -> str:
-    """Of a call that has read one tag."""
+def _describe_read(result: object) -> str:
+    """Describes the result of a call that read one tag."""
     if isinstance(result, dict):
         return f"gave {next(iter(result.values()))!r}"
-    return told(result)
+    return describe(result)

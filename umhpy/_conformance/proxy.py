@@ -10,11 +10,11 @@ import threading
 from dataclasses import dataclass, field
 
 HOST = "127.0.0.1"
-_TICK = 0.005
+_POLL_INTERVAL = 0.005
 
 
 @dataclass(eq=False)
-class _Pipe:
+class _Connection:
     driver: socket.socket
     device: socket.socket
     requests: bytearray = field(default_factory=bytearray)
@@ -23,14 +23,14 @@ class _Pipe:
 
 class Proxy:
     def __init__(self, device: tuple[str, int]) -> None:
-        #: While one is False, what goes that way is kept, and arrives late.
+        #: While one is False, traffic in that direction is held back, and arrives late.
         self.passes_requests = self.passes_replies = True
-        #: After this many more replies, the next is kept and nothing passes any more.
-        self.freezes_after: int | None = None
+        #: After this many more replies, all traffic is held back.
+        self.replies_until_stall: int | None = None
         #: How often the driver has sent something.
         self.requests = 0
         self._device = device
-        self._pipes: list[_Pipe] = []
+        self._connections: list[_Connection] = []
         self._lock = threading.Lock()
         self._listener = socket.create_server((HOST, 0))
         self.port: int = self._listener.getsockname()[1]
@@ -40,24 +40,25 @@ class Proxy:
 
     @property
     def connections(self) -> int:
-        return len(self._pipes)
+        return len(self._connections)
 
     @property
-    def has_kept_a_reply(self) -> bool:
+    def is_holding_a_reply(self) -> bool:
         with self._lock:
-            return any(pipe.replies for pipe in self._pipes)
+            return any(connection.replies for connection in self._connections)
 
-    def mend(self) -> None:
+    def resume(self) -> None:
+        """Lets traffic pass again, starting with what was held back."""
         with self._lock:
-            self.freezes_after = None
+            self.replies_until_stall = None
             self.passes_requests = self.passes_replies = True
 
     def drop(self) -> None:
-        """Closes the connections that there are, with what they have kept. New ones work."""
+        """Closes all connections, discarding what was held back. New connections work."""
         with self._lock:
-            for pipe in list(self._pipes):
-                self._end(pipe)
-        self.mend()
+            for connection in list(self._connections):
+                self._disconnect(connection)
+        self.resume()
 
     def close(self) -> None:
         self._stop.set()
@@ -69,18 +70,17 @@ class Proxy:
         while not self._stop.is_set():
             waiting = select.poll()
             with self._lock:
-                for end in [
-                    self._listener,
-                    *(e for p in self._pipes for e in (p.driver, p.device)),
-                ]:
-                    waiting.register(end, select.POLLIN)
-            ready = {descriptor for descriptor, _ in waiting.poll(1000 * _TICK)}
+                waiting.register(self._listener, select.POLLIN)
+                for connection in self._connections:
+                    waiting.register(connection.driver, select.POLLIN)
+                    waiting.register(connection.device, select.POLLIN)
+            ready = {descriptor for descriptor, _ in waiting.poll(1000 * _POLL_INTERVAL)}
             with self._lock:
-                for pipe in list(self._pipes):
+                for connection in list(self._connections):
                     try:
-                        self._pump(pipe, ready)
+                        self._forward(connection, ready)
                     except OSError:
-                        self._end(pipe)
+                        self._disconnect(connection)
                 if self._listener.fileno() in ready:
                     self._accept()
 
@@ -91,35 +91,35 @@ class Proxy:
             for end in (driver, device):
                 end.settimeout(5)
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._pipes.append(_Pipe(driver, device))
+            self._connections.append(_Connection(driver, device))
             undo.pop_all()
 
-    def _pump(self, pipe: _Pipe, ready: set[int]) -> None:
-        if pipe.driver.fileno() in ready:
-            pipe.requests += _received(pipe.driver)
+    def _forward(self, connection: _Connection, ready: set[int]) -> None:
+        if connection.driver.fileno() in ready:
+            connection.requests += _receive(connection.driver)
             self.requests += 1
-        if pipe.device.fileno() in ready:
-            pipe.replies += _received(pipe.device)
-            if self.freezes_after:
-                self.freezes_after -= 1
-            elif self.freezes_after == 0:
+        if connection.device.fileno() in ready:
+            connection.replies += _receive(connection.device)
+            if self.replies_until_stall:
+                self.replies_until_stall -= 1
+            elif self.replies_until_stall == 0:
                 self.passes_requests = self.passes_replies = False
-                self.freezes_after = None
-        for passes, kept, end in (
-            (self.passes_requests, pipe.requests, pipe.device),
-            (self.passes_replies, pipe.replies, pipe.driver),
+                self.replies_until_stall = None
+        for passes, buffer, end in (
+            (self.passes_requests, connection.requests, connection.device),
+            (self.passes_replies, connection.replies, connection.driver),
         ):
-            if passes and kept:
-                end.sendall(kept)
-                kept.clear()
+            if passes and buffer:
+                end.sendall(buffer)
+                buffer.clear()
 
-    def _end(self, pipe: _Pipe) -> None:
-        self._pipes.remove(pipe)
-        pipe.driver.close()
-        pipe.device.close()
+    def _disconnect(self, connection: _Connection) -> None:
+        self._connections.remove(connection)
+        connection.driver.close()
+        connection.device.close()
 
 
-def _received(end: socket.socket) -> bytes:
+def _receive(end: socket.socket) -> bytes:
     if not (data := end.recv(1 << 16)):
         raise ConnectionResetError
     return data

@@ -1,4 +1,4 @@
-"""Running the checks, each on an event loop of its own, which the driver may well block."""
+"""Runs the driver checks, each in its own thread, since a driver may block the event loop."""
 
 import asyncio
 import contextlib
@@ -10,13 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from umhpy._conformance import checks, writing
-from umhpy._conformance.bench import BAD, PROMPTLY, WRITABLE, Bench, Fault, Subject
+from umhpy._conformance.driver_harness import (
+    BAD_TAG,
+    CANCEL_TIMEOUT,
+    WRITABLE_TAG,
+    DriverHarness,
+    DriverUnderTest,
+    Violation,
+)
 from umhpy._conformance.proxy import Proxy
 from umhpy._plugin.driver import Driver, DriverBase, Value
 from umhpy._plugin.tag import Tag
 from umhpy._util.capabilities import overrides
 
-_Check = Callable[[Bench], Awaitable[None]]
+_Check = Callable[[DriverHarness], Awaitable[None]]
 _Keys = str | Mapping[str, object]
 
 _READING: dict[str, _Check] = {
@@ -31,7 +38,7 @@ _WRITING: dict[str, _Check] = {
     "interrupted write": writing.interrupted_write,
 }
 _BLOCKED_AFTER = 5.0
-_BEAT = 0.05
+_HEARTBEAT = 0.05
 
 
 def assert_driver_conforms(
@@ -54,7 +61,7 @@ def assert_driver_conforms(
     `only` names the checks to run. The AssertionError says what the driver did wrong in each.
     """
     if not issubclass(driver, Driver):
-        raise TypeError(f"{driver.__name__} is no Driver or BlockingDriver")
+        raise TypeError(f"{driver.__name__} is not a Driver or a BlockingDriver")
     known = _READING | _WRITING
     if unknown := sorted(set(only or ()) - set(known)):
         raise ValueError(f"there is no check {unknown[0]!r}; they are {', '.join(known)}")
@@ -71,50 +78,54 @@ def assert_driver_conforms(
 
     named = {f"tag_{n}": tag(keys) for n, (keys, _) in enumerate(tags)}
     values = {name: value for name, (_, value) in zip(named, tags, strict=True)}
-    named[BAD] = tag(bad_tag)
+    named[BAD_TAG] = tag(bad_tag)
     if writable:
-        named[WRITABLE] = tag(writable[0], write="once")
-    subject = Subject(driver, device, connection, named, values, writable[1:] if writable else ())
+        named[WRITABLE_TAG] = tag(writable[0], write="once")
+    subject = DriverUnderTest(
+        driver, device, connection, named, values, writable[1:] if writable else ()
+    )
     with tempfile.TemporaryDirectory() as folder:
-        # Unless this works, the others can say nothing.
-        faults = {"plain read": _run(checks.plain_read, subject, Path(folder))}
-        if not faults["plain read"]:
-            faults = {name: _run(known[name], subject, Path(folder)) for name in only}
-    if lines := [f"  {name}: {fault}" for name, fault in faults.items() if fault]:
+        # If a plain read fails, the results of the other checks would mean nothing.
+        violations = {"plain read": _run(checks.plain_read, subject, Path(folder))}
+        if not violations["plain read"]:
+            violations = {name: _run(known[name], subject, Path(folder)) for name in only}
+    if lines := [f"  {name}: {violation}" for name, violation in violations.items() if violation]:
         raise AssertionError("\n".join([f"{driver.__name__} does not conform:", *lines]))
 
 
-def _run(check: _Check, subject: Subject, folder: Path) -> str | None:
-    """What the driver did wrong, if anything."""
+def _run(check: _Check, subject: DriverUnderTest, folder: Path) -> str | None:
+    """Runs one check. Returns what the driver did wrong, or None if it passed."""
     errors: list[BaseException] = []
-    beat_at = time.monotonic()
+    last_heartbeat = time.monotonic()
 
-    async def main(bench: Bench) -> None:
-        nonlocal beat_at
-        task = asyncio.ensure_future(check(bench))
-        while not (await asyncio.wait([task], timeout=_BEAT))[0]:
-            beat_at = time.monotonic()
+    async def main(harness: DriverHarness) -> None:
+        nonlocal last_heartbeat
+        task = asyncio.ensure_future(check(harness))
+        while not (await asyncio.wait([task], timeout=_HEARTBEAT))[0]:
+            last_heartbeat = time.monotonic()
         # Unlike asyncio.run, this does not wait for ever for a task that will not be cancelled.
         if others := asyncio.all_tasks() - {asyncio.current_task()}:
             for other in others:
                 other.cancel()
-            await asyncio.wait(others, timeout=PROMPTLY)
+            await asyncio.wait(others, timeout=CANCEL_TIMEOUT)
         await task
 
-    def work(bench: Bench) -> None:
+    def work(harness: DriverHarness) -> None:
         with contextlib.closing(asyncio.new_event_loop()) as loop:
             try:
-                loop.run_until_complete(main(bench))
+                loop.run_until_complete(main(harness))
             except BaseException as error:
                 errors.append(error)
 
     with contextlib.closing(Proxy(subject.device)) as proxy:
-        thread = threading.Thread(target=work, args=(Bench(subject, proxy, folder),), daemon=True)
+        thread = threading.Thread(
+            target=work, args=(DriverHarness(subject, proxy, folder),), daemon=True
+        )
         thread.start()
         while thread.is_alive():
-            thread.join(_BEAT)
-            if time.monotonic() - beat_at > _BLOCKED_AFTER:
-                return checks.BLOCKS
-    if errors and not isinstance(errors[0], Fault):
+            thread.join(_HEARTBEAT)
+            if time.monotonic() - last_heartbeat > _BLOCKED_AFTER:
+                return checks.BLOCKS_EVENT_LOOP
+    if errors and not isinstance(errors[0], Violation):
         raise errors[0]
     return str(errors[0]) if errors else None

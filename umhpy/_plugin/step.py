@@ -12,18 +12,18 @@ _T = TypeVar("_T")
 
 
 class StepFailed(Exception):
-    """The step has not passed. The message is the reason, which all who may read can see."""
+    """The step has failed. The message is the reason, which anyone with read access can see."""
 
 
 class StepContext(ABC):
-    """What a step can use of its agent."""
+    """What a step can do on the agent that runs it."""
 
-    #: The plan file's folder for a local agent, and else that of the gateway's config.
+    #: Where programs run: the plan file's folder for a local agent, or else the config's folder.
     folder: Path
 
     @abstractmethod
     def log(self, text: str) -> None:
-        """Adds to the agent's output."""
+        """Adds lines to the agent's output, which the controller prints."""
 
     @abstractmethod
     def waiting_for(self, reason: str) -> None:
@@ -31,11 +31,11 @@ class StepContext(ABC):
 
     @abstractmethod
     async def keep(self, thing: AbstractAsyncContextManager[_T]) -> _T:
-        """Enters `thing` now, and leaves it when the plan has ended on every agent."""
+        """Enters a context manager now, and exits it when the plan has ended on every agent."""
 
     @abstractmethod
     async def read(self, bridge: str, tag: str) -> Value:
-        """A tag's value on the agent's gateway. It waits for a good one."""
+        """Waits until a tag of the agent's gateway has a good value, and returns that."""
 
     @abstractmethod
     async def write(self, bridge: str, tag: str, value: Value | None) -> None:
@@ -43,7 +43,7 @@ class StepContext(ABC):
 
 
 class Step(Model):
-    """One step of a plan. Its fields are its keys."""
+    """One step of a plan. Its fields are the keys that it takes in a plan file."""
 
     #: Whether a gateway runs it only under `plans.exec`. Set it to False if, whatever its keys
     #: say, the step starts no program and touches neither files nor the environment.
@@ -58,4 +58,4 @@ class Step(Model):
 
     @abstractmethod
     async def run(self, context: StepContext) -> None:
-        """Called at most once. Returning passes, and raising fails. A timeout cancels it."""
+        """The step passes if this returns. It is called at most once, and a timeout cancels it."""

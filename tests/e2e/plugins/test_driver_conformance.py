@@ -1,4 +1,4 @@
-"""Our drivers pass the suite, and a driver with a fault is told of that fault."""
+"""Our drivers pass the suite, and for a faulty driver the suite names the fault."""
 
 import asyncio
 import contextlib
@@ -118,30 +118,30 @@ class SwallowsCancellation(ExampleDriver):
 
 
 def raising_for_a_lost_link(error):
-    class Misjudges(ExampleDriver):
+    class RaisesTheWrongError(ExampleDriver):
         async def ask(self, request):
             try:
                 return await super().ask(request)
             except (LinkError, OSError):
                 raise error from None
 
-    return Misjudges
+    return RaisesTheWrongError
 
 
 def giving_for_a_bad_tag(instead):
-    class Mistreats(ExampleDriver):
+    class MishandlesABadTag(ExampleDriver):
         async def read(self, tags):
             found = await super().read(tags)
             return {n: instead() if isinstance(v, TagError) else v for n, v in found.items()}
 
-    return Mistreats
+    return MishandlesABadTag
 
 
 def fail(error):
     raise error
 
 
-class BlamesAllTags(ExampleDriver):
+class FailsAllTagsForOne(ExampleDriver):
     async def read(self, tags):
         found = await super().read(tags)
         errors = [value for value in found.values() if isinstance(value, TagError)]
@@ -218,7 +218,7 @@ FAULTS = [
     (raising_for_a_lost_link(DeviceError("x")), "dropped link", "DeviceError.*raise LinkError"),
     (giving_for_a_bad_tag(lambda: 0), "one bad tag", "made up 0 for the bad tag nothing"),
     (giving_for_a_bad_tag(lambda: fail(LinkError())), "one bad tag", "give a TagError"),
-    (BlamesAllTags, "one bad tag", "for speed beside a bad tag"),
+    (FailsAllTagsForOne, "one bad tag", "for speed beside a bad tag"),
     (ClosesWhatItNeverOpened, "failed connect", r"close\(\) raised AttributeError.*had failed"),
     (LeaksOnAFailedHandshake, "failed connect", "left its connection open"),
     (HasItsOwnConnectError, "failed connect", "RuntimeError: code 17 when nobody listened"),
@@ -249,7 +249,7 @@ def example(stack):
 @pytest.mark.parametrize(
     ("driver", "check", "words"), FAULTS, ids=[f"{d.__name__}-{check}" for d, check, _ in FAULTS]
 )
-def test_a_fault_is_put_in_words(example, driver, check, words):
+def test_the_suite_says_what_a_faulty_driver_does_wrong(example, driver, check, words):
     with pytest.raises(AssertionError, match=f"does not conform:\n  {check}: .*{words}"):
         assert_driver_conforms(driver, **example, only=[check])
 
@@ -267,7 +267,7 @@ def test_a_driver_may_reconnect_to_read(example):
         ({"tags": [("speed", 2), ("recipe", 3)]}, AssertionError, "plain read: .*1.5 for speed"),
     ],
 )
-def test_a_mistake_in_the_arguments_passes_nothing(example, mistake, error, words):
+def test_wrong_arguments_raise_instead_of_passing(example, mistake, error, words):
     with pytest.raises(error, match=words):
         assert_driver_conforms(ExampleDriver, **example | mistake)
 
