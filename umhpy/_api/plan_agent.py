@@ -6,7 +6,7 @@ from umhpy._gateway.services import Services
 from umhpy._runtime.worker import Child
 
 if TYPE_CHECKING:
-    from umhpy._plans.agent_service import AgentService
+    from umhpy._plans.agent.service import AgentService
 
 #: In `data_dir`.
 _RECORD_FILE = "plan.json"
@@ -26,7 +26,7 @@ class PlanAgent:
         if not self._service and (
             services.config.plans.allow or (services.data_dir / _RECORD_FILE).exists()
         ):
-            from umhpy._plans.agent_service import AgentService
+            from umhpy._plans.agent.service import AgentService
             from umhpy._plans.in_process_gateway import site_in
 
             self._service = AgentService(site_in(services, _RECORD_FILE))
@@ -37,6 +37,6 @@ class PlanAgent:
             (service := self.service) and (self._services.config.plans.allow or service.is_busy)
         ):
             return {}
-        from umhpy._plans.agent import Agent
+        from umhpy._plans.agent.workers import Agent
 
         return {"plan": Child(Agent, service)}

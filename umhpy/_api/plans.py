@@ -10,7 +10,7 @@ from umhpy._util.clock import wall_ms
 from umhpy._util.text import sanitize
 
 if TYPE_CHECKING:
-    from umhpy._plans.agent_service import AgentService
+    from umhpy._plans.agent.service import AgentService
 
 _MAX_BODY = 8 << 20
 _MAX_RUN = 100

@@ -17,12 +17,12 @@ from umhpy._cli.errors import BadInput, Failure
 from umhpy._cli.plan_view import View
 from umhpy._config.problems import BadConfig
 from umhpy._plans import steps
-from umhpy._plans.controller import Controller, Run
+from umhpy._plans.controller.launch import CannotLaunch, launched
+from umhpy._plans.controller.report import Report, junit, report_of
+from umhpy._plans.controller.workers import Controller, Run
 from umhpy._plans.file import reader
 from umhpy._plans.file.reader import Plan
 from umhpy._plans.file.variables import NAME
-from umhpy._plans.launch import CannotLaunch, launched
-from umhpy._plans.report import Report, junit, report_of
 from umhpy._plugin.registry import PluginRegistry
 from umhpy._plugin.step import Step
 from umhpy._runtime.supervisor import Supervisor

@@ -9,9 +9,9 @@ from collections import deque
 from typing import TextIO
 
 from umhpy._cli.terminal import paint
-from umhpy._plans.controller import Run
+from umhpy._plans.controller.report import Report
+from umhpy._plans.controller.workers import Run
 from umhpy._plans.messages import OPEN, Result
-from umhpy._plans.report import Report
 from umhpy._util.text import count, sanitize
 
 # With a sign as well as a colour. Of an agent's components, the state listed first is shown.

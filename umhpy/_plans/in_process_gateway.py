@@ -11,10 +11,10 @@ from umhpy._config.load import load
 from umhpy._config.problems import BadConfig, suggest
 from umhpy._gateway.services import Services
 from umhpy._plans import steps
-from umhpy._plans.agent_service import Site
+from umhpy._plans.agent.record import Record
+from umhpy._plans.agent.service import Site
 from umhpy._plans.gateway import Change, TagState
 from umhpy._plans.messages import Unreachable
-from umhpy._plans.record import Record
 from umhpy._plans.state_file import StateFile
 from umhpy._plugin.step import StepFailed
 from umhpy._tags.table import unchecked_ms

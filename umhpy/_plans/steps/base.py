@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from umhpy._plans.agent.step_execution import StepExecution
 from umhpy._plans.messages import Unreachable
-from umhpy._plans.step_execution import StepExecution
 from umhpy._plugin.model import Duration
 from umhpy._plugin.step import Step, StepContext
 

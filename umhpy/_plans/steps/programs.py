@@ -10,10 +10,10 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from umhpy._plans.agent import KEPT_GRACE
+from umhpy._plans.agent.step_execution import StepExecution
+from umhpy._plans.agent.workers import KEPT_GRACE
 from umhpy._plans.messages import GRACE
-from umhpy._plans.output import MAX_LINE
-from umhpy._plans.step_execution import StepExecution
+from umhpy._plans.output_buffer import MAX_LINE
 from umhpy._plans.steps.base import OwnStep
 from umhpy._plugin.step import StepFailed
 from umhpy._util.errors import format_error

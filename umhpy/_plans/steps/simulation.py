@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from umhpy._plans.step_execution import StepExecution
+from umhpy._plans.agent.step_execution import StepExecution
 from umhpy._plans.steps.base import OwnStep
 from umhpy._plugin.step import StepFailed
 from umhpy._util.errors import format_error

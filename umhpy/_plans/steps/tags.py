@@ -8,8 +8,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, PrivateAttr, model_validator
 
+from umhpy._plans.agent.step_execution import StepExecution
 from umhpy._plans.messages import Unreachable
-from umhpy._plans.step_execution import StepExecution
 from umhpy._plans.steps.base import OwnStep, Wait
 from umhpy._plugin import names
 from umhpy._plugin.driver import Value

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from umhpy._config.problems import Place, suggest
 from umhpy._config.validation import Validator
+from umhpy._plans.agent.record import Record
 from umhpy._plans.gateway import Gateway
 from umhpy._plans.messages import Answer, Offer, Order, Refusal, Task
-from umhpy._plans.output import Output
-from umhpy._plans.record import Record
+from umhpy._plans.output_buffer import Output
 from umhpy._plans.state_file import StateFile
 from umhpy._plugin.step import Step
 from umhpy._util.errors import format_error

@@ -4,7 +4,7 @@ import json
 import ssl
 from typing import Protocol
 
-from umhpy._plans.agent_service import AgentService
+from umhpy._plans.agent.service import AgentService
 from umhpy._plans.messages import Answer, Assignment, Offer, Order, Refusal, Unreachable
 from umhpy._util.http_client import HttpClient, RequestFailed
 

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from umhpy._plans.agent_service import AgentService
-from umhpy._plans.record import Record
-from umhpy._plans.step_execution import StepExecution, Work
+from umhpy._plans.agent.record import Record
+from umhpy._plans.agent.service import AgentService
+from umhpy._plans.agent.step_execution import StepExecution, Work
 from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison
 from umhpy._runtime.shutdown import end_by

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from umhpy import Supervisor
-from umhpy._plans.agent import Agent
-from umhpy._plans.agent_service import AgentService, Site
-from umhpy._plans.controller import Contact, Controller, Run
+from umhpy._plans.agent.record import Record
+from umhpy._plans.agent.service import AgentService, Site
+from umhpy._plans.agent.workers import Agent
+from umhpy._plans.controller.run_state import RunState
+from umhpy._plans.controller.workers import Contact, Controller, Run
 from umhpy._plans.messages import Assignment, Offer, Refusal, Task, Unreachable
-from umhpy._plans.record import Record
-from umhpy._plans.run_state import RunState
 from umhpy._plugin.step import Step, StepFailed
 
 LEASE = 4.0

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
 
-from umhpy._plans.agent_service import AgentService
+from umhpy._plans.agent.service import AgentService
 from umhpy._plans.gateway import Change
 from umhpy._plans.messages import GRACE, Refusal, Result, Unreachable
 from umhpy._plugin.driver import Value

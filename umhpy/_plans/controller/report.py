@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 from xml.etree import ElementTree
 
-from umhpy._plans.controller import Run
+from umhpy._plans.controller.workers import Run
 from umhpy._plans.file.reader import Plan
 from umhpy._plans.messages import BAD, OPEN
 from umhpy._util.clock import wall_ms

@@ -8,15 +8,15 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 
-from umhpy._plans.agent import Agent
-from umhpy._plans.agent_service import AgentService, Site
-from umhpy._plans.controller import Contact, Run
+from umhpy._plans.agent.record import Record
+from umhpy._plans.agent.service import AgentService, Site
+from umhpy._plans.agent.workers import Agent
+from umhpy._plans.controller.run_state import RunState
+from umhpy._plans.controller.transports import Direct, OverHttp, Wire
+from umhpy._plans.controller.workers import Contact, Run
 from umhpy._plans.file.reader import Plan
 from umhpy._plans.http_gateway import HttpGateway
-from umhpy._plans.record import Record
-from umhpy._plans.run_state import RunState
 from umhpy._plans.state_file import StateFile
-from umhpy._plans.wires import Direct, OverHttp, Wire
 from umhpy._plugin.step import Step
 from umhpy._runtime.worker import Child
 from umhpy._util import text

@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from umhpy._plans.controller.run_state import RunState, Sighting
+from umhpy._plans.controller.transports import Wire
 from umhpy._plans.messages import GRACE, Answer, Assignment, Order, Refusal, Unreachable
-from umhpy._plans.output import tidy
-from umhpy._plans.run_state import RunState, Sighting
-from umhpy._plans.wires import Wire
+from umhpy._plans.output_buffer import tidy
 from umhpy._runtime.verdict import Degraded, Idle, Running, Starting, Stopped, Verdict
 from umhpy._runtime.worker import Child, Snapshot, Worker
 from umhpy._util.errors import format_error
