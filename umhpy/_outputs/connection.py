@@ -65,7 +65,7 @@ class OutputConnection:
         self._clock = asyncio.get_running_loop().time
 
     def look(self) -> OutputSeen:
-        acks, delivery, held = self._acks, self._delivery, self.config.cursor.held
+        acks, delivery, held = self._acks, self._delivery, self.config.cursor.blocked_topics
         if not acks:
             return OutputSeen(self._error)
         aside, backlogs = delivery.set_aside, list(self._backlogs)

@@ -16,7 +16,7 @@ from umhpy._outputs.message_renderer import DamagedRow, Label, MessageRenderer
 from umhpy._plugin.output import Output, Refusal
 from umhpy._runtime.meter import Meter
 from umhpy._store.cursors import Cursor
-from umhpy._store.store import Row, Store
+from umhpy._store.store import LogRow, Store
 from umhpy._util.backoff import new_backoff
 from umhpy._util.capabilities import overrides
 from umhpy._util.text import sanitize
@@ -138,7 +138,7 @@ class Delivery:
             while True:
                 more.clear()
                 await self.drain()
-                if not self._cursor.held:
+                if not self._cursor.blocked_topics:
                     await more.wait()
                 elif self._clock() >= self._retry_at:
                     await self._retry_held()
@@ -170,17 +170,17 @@ class Delivery:
         while len(self._sent) < WINDOW:
             if len(self._sent) == len(self._parts):
                 # Held topics are tried only between rows, where the cursor says what was skipped.
-                is_retry_due = self._cursor.held and self._clock() >= self._retry_at
+                is_retry_due = self._cursor.blocked_topics and self._clock() >= self._retry_at
                 if is_retry_due or not (row := self._store.row_after(self._read)):
                     return
                 self._read = row.id
                 self._parts.extend(self._parts_of(row) or [_Part(row.id, True, Messages([]))])
             part = self._parts[len(self._sent)]
-            if self._cursor.held:
-                part = part.only(lambda topic: topic not in self._cursor.held)
+            if self._cursor.blocked_topics:
+                part = part.only(lambda topic: topic not in self._cursor.blocked_topics)
             self._sent.append((part.messages, self._send(part) if part.messages else None))
 
-    def _parts_of(self, row: Row) -> list[_Part]:
+    def _parts_of(self, row: LogRow) -> list[_Part]:
         try:
             parts = self._feed.parts(row)
         except DamagedRow:
@@ -194,7 +194,7 @@ class Delivery:
 
     def _refused(self, messages: Messages, refusals: Sequence[Refusal], row: int) -> set[str]:
         """Sets aside or holds back, and returns the topics that are held."""
-        topics, held = set(), self._cursor.held
+        topics, held = set(), self._cursor.blocked_topics
         if not held:
             self._retry_at = self._backoff.fail(self._clock())
         for refusal in refusals:
@@ -202,20 +202,20 @@ class Delivery:
             reason = sanitize(refusal.reason)
             # A response topic is the sender's choice, and must not hold the store back.
             if refusal.for_good or not topic.startswith(f"{ROOT}/"):
-                self._store.set_aside(self._name, reason, topic, payload)
+                self._store.dead_letter(self._name, reason, topic, payload)
                 self.set_aside = (self._clock(), topic, reason)
                 self.set_aside_count += 1
             else:
                 topics.add(topic)
                 held.setdefault(topic, row)
                 self.refusal = reason
-        self._cursor.save_held()
+        self._cursor.save_blocked_topics()
         self._wake()
         return topics
 
     async def _retry_held(self) -> None:
         """Sends the held topics from where each was refused, until it is refused again."""
-        cursor, held = self._cursor, self._cursor.held
+        cursor, held = self._cursor, self._cursor.blocked_topics
         trying, position = set(held), 0
         while trying:
             position = max(position, min(held[topic] for topic in trying) - 1)
@@ -233,7 +233,7 @@ class Delivery:
         if not self._store.error:
             for topic in trying:
                 del held[topic]
-        cursor.save_held()
+        cursor.save_blocked_topics()
         if not held:
             self._backoff.reset()
         self._retry_at = self._backoff.fail(self._clock())

@@ -8,7 +8,7 @@ from functools import lru_cache
 from umhpy._config.specs import topic_of
 from umhpy._core import Messages, Renderer
 from umhpy._store.layout import Layout
-from umhpy._store.store import Row, Store
+from umhpy._store.store import LogRow, Store
 
 # A part is the unit of progress: small enough for a slow line, large enough to be cheap.
 _PART_MESSAGES = 256
@@ -58,7 +58,7 @@ class MessageRenderer:
         self._include = any_of(include or ["#"])
         self._exclude = any_of(exclude)
 
-    def parts(self, row: Row) -> list[Messages]:
+    def parts(self, row: LogRow) -> list[Messages]:
         """The row's messages in order. Raises DamagedRow rather than give a wrong value."""
         if not isinstance(row.data, bytes) or zlib.crc32(row.data) != row.crc:
             raise DamagedRow
@@ -77,7 +77,7 @@ class MessageRenderer:
         except (ValueError, KeyError, TypeError):
             raise DamagedRow from None
 
-    def labels(self, row: Row) -> list[Label]:
+    def labels(self, row: LogRow) -> list[Label]:
         """A label for each message that `parts` has just given; none unless it is `labelled`."""
         if self._labeller is None:
             return []

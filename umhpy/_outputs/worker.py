@@ -78,6 +78,6 @@ class OutputWorker(BuiltinWorker[OutputConfig, OutputSeen]):
             expect("connection", "open", seen.connected, seen.error or "closed"),
             expect("acknowledgements", "in time", is_acknowledged, "none"),
             expect("backlog", "not growing", seen.connected and not seen.falling_behind, "growing"),
-            Comparison("refused topics", 0, len(self.config.cursor.held)),
+            Comparison("refused topics", 0, len(self.config.cursor.blocked_topics)),
             Comparison("format", settings.format, None),
         ]

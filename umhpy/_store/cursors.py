@@ -11,22 +11,22 @@ class Cursor:
     def __init__(self, store: Store, name: str) -> None:
         self._store = store
         self._name = name
-        #: All messages up to this row are acknowledged, but for the topics in `held`.
+        #: All messages up to this row are acknowledged, except those of `blocked_topics`.
         self.done: int = store.notes[_DONE + name]
         #: Topics that the broker refuses, each with the first row that it still needs.
-        self.held: dict[str, int] = store.notes.get(_HELD + name, {})
+        self.blocked_topics: dict[str, int] = store.notes.get(_HELD + name, {})
 
     def advance(self, row: int) -> None:
         self.done = row
         self._store.note(_DONE + self._name, row)
 
-    def save_held(self) -> None:
-        self._store.note(_HELD + self._name, self.held or None)
+    def save_blocked_topics(self) -> None:
+        self._store.note(_HELD + self._name, self.blocked_topics or None)
 
     @property
     def delivered(self) -> int:
         """The last row of which this output needs nothing more."""
-        return min(self.done, min(self.held.values(), default=self.done + 1) - 1)
+        return min(self.done, min(self.blocked_topics.values(), default=self.done + 1) - 1)
 
 
 class Cursors:

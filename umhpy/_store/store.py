@@ -41,7 +41,7 @@ CREATE TABLE set_aside (
 """
 
 
-class Row(NamedTuple):
+class LogRow(NamedTuple):
     id: int
     time_ms: int
     values: int
@@ -88,11 +88,11 @@ class Store:
         self._polls: dict[str, _Poll] = {}
         self._unstage: set[str] = set()
         self._batches: list[tuple[int, bytes]] = []
-        self._unsaved: deque[Row] = deque()
+        self._unsaved: deque[LogRow] = deque()
         self._unsaved_bytes = 0
         self._unsaved_layouts: dict[int, tuple[int | None, str]] = {}
         self._unsaved_notes: set[str] = set()
-        self._set_aside: deque[tuple[object, ...]] = deque(maxlen=_MAX_SET_ASIDE)
+        self._dead_letters: deque[tuple[object, ...]] = deque(maxlen=_MAX_SET_ASIDE)
         self._timer: asyncio.TimerHandle | None = None
         self._commit_by = 0.0
         try:
@@ -140,8 +140,8 @@ class Store:
             self.notes[key] = value
         self._unsaved_notes.add(key)
 
-    def set_aside(self, output: str, reason: str, topic: str, payload: bytes) -> None:
-        self._set_aside.append((wall_ms(), output, reason, topic, payload))
+    def dead_letter(self, output: str, reason: str, topic: str, payload: bytes) -> None:
+        self._dead_letters.append((wall_ms(), output, reason, topic, payload))
 
     def lose(self, values: int) -> None:
         """Counts values that were dropped before every output had them."""
@@ -166,14 +166,14 @@ class Store:
         found = self.query("SELECT json FROM layouts WHERE id = ?", layout)
         return found[0][0] if found else None
 
-    def row_after(self, row: int) -> Row | None:
+    def row_after(self, row: int) -> LogRow | None:
         """The next row that the store still has, if that can be told now."""
         if row >= self.last_row:
             return None
         if not (self._unsaved and self._unsaved[0].id <= row + 1):
             if found := self.query("SELECT * FROM log WHERE id > ? ORDER BY id LIMIT 1", row):
                 if row < found[0][0] <= self.last_row:
-                    return Row(*found[0])
+                    return LogRow(*found[0])
                 # A cursor that followed it would go round in circles, or pass all that is to come.
                 self.failed(database.damage("its rows are out of order"))
                 return None
@@ -197,7 +197,7 @@ class Store:
     @property
     def dirty(self) -> bool:
         return bool(
-            self._unsaved or self._unsaved_notes or self._unsaved_layouts or self._set_aside
+            self._unsaved or self._unsaved_notes or self._unsaved_layouts or self._dead_letters
         )
 
     def commit(self) -> None:
@@ -293,7 +293,7 @@ class Store:
                 self.last_row += 1
                 self.total += values
                 data = b"".join(parts)
-                row = Row(self.last_row, now, values, self.total, zlib.crc32(data), data)
+                row = LogRow(self.last_row, now, values, self.total, zlib.crc32(data), data)
                 self._unsaved.append(row)
                 self._unsaved_bytes += size
                 parts, size, values = [], 0, 0
@@ -319,8 +319,8 @@ class Store:
                 db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (key, text))
             else:
                 db.execute("DELETE FROM notes WHERE key = ?", (key,))
-        if self._set_aside:
-            db.executemany("INSERT INTO set_aside VALUES (NULL, ?, ?, ?, ?, ?)", self._set_aside)
+        if self._dead_letters:
+            db.executemany("INSERT INTO set_aside VALUES (NULL, ?, ?, ?, ?, ?)", self._dead_letters)
             newest = "(SELECT max(id) FROM set_aside)"
             db.execute(f"DELETE FROM set_aside WHERE id <= {newest} - {_MAX_SET_ASIDE}")
         db.execute("COMMIT")
@@ -334,4 +334,4 @@ class Store:
         self._unstage.clear()
         self._unsaved_layouts.clear()
         self._unsaved_notes.clear()
-        self._set_aside.clear()
+        self._dead_letters.clear()

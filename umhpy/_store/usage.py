@@ -70,7 +70,7 @@ def _backlog(store: Store, name: str, cursor: Cursor) -> Backlog:
     row, oldest = store.row_after(cursor.done), store.row_after(cursor.delivered)
     values = store.total - _whole(row.total) + _whole(row.values) if row else 0
     since_ms = _whole(oldest.time_ms) if oldest else None
-    return Backlog(name, max(values, 0), since_ms, len(cursor.held))
+    return Backlog(name, max(values, 0), since_ms, len(cursor.blocked_topics))
 
 
 def _lately(store: Store) -> tuple[int, int, float]:
