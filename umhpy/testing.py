@@ -93,9 +93,11 @@ async def assert_degrades_with_child(worker: type[Worker[Any, Any]], config: Any
         if not (root.child_set and root.child_set.nodes):
             raise AssertionError(f"{worker.__name__} has no children")
         for name, child in list(root.child_set.nodes.items()):
-            child.planted = Fault("a planted fault")
+            child.injected_fault = Fault("an injected fault")
             child.wake()
-            await expect("degraded", child.planted.reason, f"does not pass on a fault of {name}")
-            child.planted = None
+            await expect(
+                "degraded", child.injected_fault.reason, f"does not pass on a fault of {name}"
+            )
+            child.injected_fault = None
             child.wake()
             await expect("healthy", "", f"does not recover with {name}")

@@ -1,4 +1,4 @@
-"""A read flow's data loop: it keeps the pollers and subscriptions that the tags need running."""
+"""The read worker's data loop. It runs the pollers and subscriptions that the tags need."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from umhpy._util.clock import wall_ms
 
 _RETRY_FAILED_AFTER = 5.0
 # Tags that appear get a subscription of their own, so that the others miss nothing. Servers
-# allow few subscriptions, so past this number all are made anew as one.
+# allow few subscriptions, so past this number they are all replaced by one.
 _MAX_SUBSCRIPTIONS = 3
 
 
@@ -30,8 +30,10 @@ class Acquisition:
         self.pollers: dict[Poller, asyncio.Task[None]] = {}
         self.subscriptions: dict[Subscription, asyncio.Task[None]] = {}
         #: Why the last attempt ended, until the next one has values.
-        self.trouble: str | None = None
+        self.error: str | None = None
+        #: Says which discovered tags are not published, if any.
         self.withheld: str | None = None
+        #: How many values a subscription has reported as dropped, and when it last did.
         self.lost = 0
         self.lost_at = -math.inf
         self._device = device
@@ -40,9 +42,10 @@ class Acquisition:
         self._discovers = overrides(device.driver, Driver.discover)
         self._subscribes = overrides(device.driver, Driver.subscribe)
         self._failed: dict[str, str] = {}
-        self._polled: object = None
-        self._is_set_up = self._broken = False
-        self._news = asyncio.Event()
+        # What the running pollers and subscriptions were set up for.
+        self._set_up_for: object = None
+        self._is_set_up = self._must_restart = False
+        self._changed = asyncio.Event()
         self._backoff = new_backoff()
         self._clock = asyncio.get_running_loop().time
 
@@ -52,7 +55,7 @@ class Acquisition:
         return (
             self._is_set_up
             and all(poller.has_polled for poller in self.pollers)
-            and all(each.has_spoken or not each.is_needed for each in self.subscriptions)
+            and all(each.has_delivered or not each.is_needed for each in self.subscriptions)
             and not self.table.values.counts()[0]
         )
 
@@ -70,42 +73,42 @@ class Acquisition:
                 await asyncio.sleep(self._backoff.fail(self._clock()) - self._clock())
 
     async def _attempt(self) -> None:
-        """Lasts until the device fails, if it has anything that must then be set up again."""
-        self._broken, rescan_at = False, 0.0 if self._discovers else None
+        """Discovers, subscribes and polls. A device's failure ends it, unless it only polls."""
+        self._must_restart, rescan_at = False, 0.0 if self._discovers else None
         try:
             async with asyncio.TaskGroup() as tasks:
-                while not self._broken:
+                while not self._must_restart:
                     if rescan_at is not None and self._clock() >= rescan_at:
                         await self._discover()
                         pause = self.table.spec.read.rescan
                         pause = min(pause, _RETRY_FAILED_AFTER) if self._failed else pause
                         rescan_at = self._clock() + pause
-                    self._converge(tasks)
+                    self._reconcile(tasks)
                     if self.has_values:
-                        self.trouble = None
+                        self.error = None
                         self._backoff.reset()
                     self._wake()
                     await self._wait(rescan_at)
                 raise Unavailable
         finally:
             self._stop_subscriptions(list(self.subscriptions))
-            self.pollers, self._polled, self._is_set_up = {}, None, False
+            self.pollers, self._set_up_for, self._is_set_up = {}, None, False
 
     async def _wait(self, until: float | None) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout_at(until and until + 0.002):
-                await self._news.wait()
-        self._news.clear()
+                await self._changed.wait()
+        self._changed.clear()
 
     def _on_device_change(self) -> None:
         if error := self._device.error:
             self.table.fail(error)
             if self._discovers or self._subscribes:
-                # A subscription tells only of changes, so it takes a new one to mend the tags.
-                self.trouble, self._broken = error, True
+                # A subscription sends only changes, so only a new one makes the tags good again.
+                self.error, self._must_restart = error, True
                 for subscription in self.subscriptions:
                     subscription.cancelled = True
-        self._news.set()
+        self._changed.set()
         self._wake()
 
     async def _discover(self) -> None:
@@ -128,10 +131,10 @@ class Acquisition:
         table.stage()
         table.finish()
 
-    def _converge(self, tasks: asyncio.TaskGroup) -> None:
+    def _reconcile(self, tasks: asyncio.TaskGroup) -> None:
         table, device = self.table, self._device
         key = (table.spec, list(self._failed), [each.polled for each in self.subscriptions])
-        if key == self._polled:
+        if key == self._set_up_for:
             return
         names = [name for name in table.spec.tags if name not in self._failed]
         if self._subscribes:
@@ -142,8 +145,10 @@ class Acquisition:
         self._stop_pollers()
         for interval, group in sorted(table.spec.by_interval(names).items()):
             poller = Poller(interval, group, device, table)
-            self.pollers[poller] = tasks.create_task(poller.run(self._poll_clock, self._news.set))
-        self._polled = (*key[:2], [each.polled for each in self.subscriptions])
+            self.pollers[poller] = tasks.create_task(
+                poller.run(self._poll_clock, self._changed.set)
+            )
+        self._set_up_for = (*key[:2], [each.polled for each in self.subscriptions])
         self._is_set_up = True
 
     def _subscribe(self, names: list[str], tasks: asyncio.TaskGroup) -> None:
@@ -158,7 +163,11 @@ class Acquisition:
         if new:
             tags = self.table.spec.whole().part(new)
             subscription = Subscription(
-                tags, self._device, self.table, on_news=self._news.set, on_lost=self._count_lost
+                tags,
+                self._device,
+                self.table,
+                on_change=self._changed.set,
+                on_lost=self._count_lost,
             )
             self.subscriptions[subscription] = tasks.create_task(subscription.run())
 

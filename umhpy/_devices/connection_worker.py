@@ -1,4 +1,4 @@
-"""The worker that keeps a bridge's link open, and is proven by the device's replies."""
+"""The worker that keeps a bridge's link open. It is healthy while the device replies."""
 
 import asyncio
 import contextlib
@@ -27,15 +27,16 @@ class ConnectionSeen(NamedTuple):
     needs_check: bool
     error: str | None
     expected_offline: bool
-    can_be_proven: bool
+    #: Whether anything asks the device regularly: a poll or a check.
+    is_monitored: bool
     has_replied: bool
-    #: For how long it has not replied, once that is too long.
+    #: The time within which it should have replied, if that has passed.
     overdue: float | None
 
 
 class ConnectionWorker(BuiltinWorker[ConnectionConfig, ConnectionSeen]):
     initial = Starting("connecting")
-    # The link has timeouts of its own, but the wait for a turn on it has none.
+    # The link has timeouts of its own, but the wait for its lock has none.
     action_timeout = 1800.0
 
     @property
@@ -56,7 +57,7 @@ class ConnectionWorker(BuiltinWorker[ConnectionConfig, ConnectionSeen]):
         if device.can_ping:
             pause = min(pause, settings.check_interval)
         if device.asked_at is None or device.error:
-            # The read flow asks at its first chance, if it has anything to ask for.
+            # If the bridge has tags, the read worker is about to ask, so no check is needed.
             check_is_due = device.poll_interval is None
         else:
             check_is_due = now - device.asked_at >= settings.check_interval
@@ -84,8 +85,8 @@ class ConnectionWorker(BuiltinWorker[ConnectionConfig, ConnectionSeen]):
             return Degraded(seen.error, do)
         if not seen.is_open or seen.needs_opening:
             return Starting(f"connecting to {device.name}", do)
-        if not seen.can_be_proven:
-            return Idle("connected, with no tags to prove it by")
+        if not seen.is_monitored:
+            return Idle("connected, but there are no tags to check the device with")
         if not seen.has_replied:
             return Starting(f"waiting for the first reply from {device.name}", do)
         if seen.overdue:

@@ -1,4 +1,4 @@
-"""Links, and the devices on them. This is where the four kinds of error take effect."""
+"""Links, and the devices on them. This is where a driver's four kinds of error take effect."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from umhpy._runtime.meter import Meter
 from umhpy._util.backoff import new_backoff
 from umhpy._util.capabilities import overrides
 from umhpy._util.errors import describe_exception, format_error
-from umhpy._util.priority_lock import PriorityLock
+from umhpy._util.priority_lock import HIGH, LOW, NORMAL, PriorityLock
 from umhpy._util.signal import Signal
 from umhpy._util.text import sanitize
 
@@ -26,8 +26,8 @@ AnyDriver = Driver[Any, Any]
 AnyTags = Tags[Any, Any]
 
 _CLOSE_TIMEOUT = 2.0
-# When every device on a link has been silent this often in a row, the link itself may be dead.
-_SILENCES = 2
+# When every device on a link has timed out this often in a row, the link itself may be dead.
+_TIMEOUTS_BEFORE_REOPENING = 2
 
 
 class Unavailable(Exception):
@@ -35,15 +35,15 @@ class Unavailable(Exception):
 
 
 class Unanswered(Exception):
-    """A call that was excused beforehand has had no answer, and the device is not blamed."""
+    """A request with `ignore_timeout` got no reply. The device does not count as failed."""
 
 
 class Withdrawn(Exception):
-    """The caller has changed its mind, and has not asked the device."""
+    """A write was no longer wanted when it got the link, so nothing was sent."""
 
 
 class Device:
-    """One bridge's end of a link."""
+    """One bridge's use of a link, with that bridge's own error and back-off."""
 
     def __init__(self, spec: BridgeSpec, data_dir: Path) -> None:
         self.driver = driver = spec.driver
@@ -55,7 +55,7 @@ class Device:
         self.can_ping = overrides(driver, Driver.ping)
         #: The shortest time between polls, if it has tags.
         self.poll_interval: float | None = None
-        #: What a check asks for.
+        #: The tags that the connection worker reads to check the device.
         self.probe: AnyTags = Tags(settings, {})
         #: Why it does not work, from the last failure until the next reply.
         self.error: str | None = None
@@ -67,8 +67,8 @@ class Device:
         self.meter = Meter("requests")
         #: Fires when the link opens, and when the device fails or answers again.
         self.changed = Signal()
-        #: Held by the write flow, which may need the link for a moment after it is told to stop.
-        self.in_use = asyncio.Lock()
+        #: The write worker holds it, so that the link stays open until that worker has stopped.
+        self.write_lock = asyncio.Lock()
         self._unreachable = False
         self._backoff = new_backoff()
         self._now = asyncio.get_running_loop().time
@@ -98,18 +98,18 @@ class Device:
         work: Callable[[AnyDriver], Awaitable[_T]],
         *,
         urgent: bool = False,
-        patience: int = 1,
+        timeouts: int = 1,
         ignore_timeout: bool = False,
     ) -> _T:
-        """Like `call`, but in its turn on the link, and within `patience` timeouts of `tags`."""
+        """Waits for the link, and then gives `work` so many times the timeout of `tags`."""
         if not (link := self.link):
             raise Unavailable
         # A device that has failed may use up a whole timeout, so the others go first.
-        async with link.turns.taken(urgently=urgent, politely=bool(self.error)):
+        async with link.lock.acquired(HIGH if urgent else LOW if self.error else NORMAL):
             began = time.perf_counter()
             try:
                 result = await self.call(
-                    work, patience * tags.timeout, ignore_timeout=ignore_timeout
+                    work, timeouts * tags.timeout, ignore_timeout=ignore_timeout
                 )
             except TagError:
                 self.meter.errors += 1
@@ -126,7 +126,10 @@ class Device:
         *,
         ignore_timeout: bool = False,
     ) -> _T:
-        """Raises Unavailable, a TagError, or a driver's bug."""
+        """Runs `work` without taking the link's lock.
+
+        It raises Unavailable, a TagError, or an unexpected exception of the driver.
+        """
         link = self.link
         if not (link and (driver := link.driver) and self.ready):
             raise Unavailable
@@ -139,15 +142,15 @@ class Device:
         except Exception as error:
             if ignore_timeout and isinstance(error, TimeoutError | DeviceError):
                 raise Unanswered(str(error) or "no reply") from None
-            # A call that ran beside others may outlive its link, and says nothing of the next.
+            # If the link was reopened meanwhile, this error says nothing about the new driver.
             if link.driver is driver and not await self._failed(link, error, timeout):
                 raise
         raise Unavailable
 
     def answered(self) -> None:
-        news = self.error or self.replied_at is None
+        has_changed = self.error or self.replied_at is None
         self.asked_at = self.replied_at = self._now()
-        if news and self.link:
+        if has_changed and self.link:
             self.error, self.consecutive_timeouts, self._unreachable = None, 0, False
             self._backoff.reset()
             self.link.backoff.reset()
@@ -163,19 +166,21 @@ class Device:
         self.fail(str(error), unreachable=False)
 
     def reset_backoff(self) -> None:
-        """A new config may have mended it, so it is asked again at once."""
+        """Lets the device be asked again at once, since a new config may have fixed it."""
         self.misconfigured, self.retry_at = False, 0.0
         self._backoff.reset()
 
     async def _failed(self, link: "Link", error: Exception, timeout: float | None) -> bool:
-        """Acts on the error by its kind, and tells whether it has one."""
+        """Fails the device or the link, and tells whether the error is of an expected kind."""
         if isinstance(error, TimeoutError | DeviceError):
-            silent = isinstance(error, TimeoutError)
-            self.consecutive_timeouts = self.consecutive_timeouts + 1 if silent else 0
+            timed_out = isinstance(error, TimeoutError)
+            self.consecutive_timeouts = self.consecutive_timeouts + 1 if timed_out else 0
             self.retry_at = self._backoff.fail(self._now())
             why = str(error) or "no reply" + (f" within {timeout:g} s" if timeout else "")
-            self.fail(f"{self.name}: {why}", unreachable=silent or _is_offline(error))
-            if all(device.consecutive_timeouts >= _SILENCES for device in link.devices):
+            self.fail(f"{self.name}: {why}", unreachable=timed_out or _is_offline(error))
+            if all(
+                device.consecutive_timeouts >= _TIMEOUTS_BEFORE_REOPENING for device in link.devices
+            ):
                 await link.fail(None)
         elif isinstance(error, ConfigError):
             self.refuse_config(error)
@@ -194,7 +199,7 @@ class Link:
     def __init__(self) -> None:
         self.driver: AnyDriver | None = None
         self.devices: list[Device] = []
-        self.turns = PriorityLock()
+        self.lock = PriorityLock()
         self.backoff = new_backoff()
         self._now = asyncio.get_running_loop().time
 
@@ -207,7 +212,7 @@ class Link:
         return not device.misconfigured and self.backoff.ready(self._now())
 
     async def open(self, device: Device) -> None:
-        async with self.turns.taken():
+        async with self.lock.acquired():
             if not self.needs_opening(device):
                 return
             await self.close()
@@ -236,7 +241,7 @@ class Link:
                     each.changed.fire()
 
     async def fail(self, why: str | None, *, unreachable: bool = True) -> None:
-        """With no reason, each device keeps the one it has."""
+        """Closes the link. If `why` is None, each device keeps the error that it has."""
         self.backoff.fail(self._now())
         driver, self.driver = self.driver, None
         if why:
@@ -262,10 +267,10 @@ async def _close(driver: AnyDriver | None) -> None:
         log.debug("closing a link failed: %s", describe_exception(error))
 
 
-async def wait_until_unused(in_use: asyncio.Lock) -> None:
+async def wait_for_writes(write_lock: asyncio.Lock) -> None:
     with contextlib.suppress(TimeoutError, asyncio.CancelledError):
-        await asyncio.wait_for(in_use.acquire(), _CLOSE_TIMEOUT)
-        in_use.release()
+        await asyncio.wait_for(write_lock.acquire(), _CLOSE_TIMEOUT)
+        write_lock.release()
 
 
 class Links:
@@ -274,7 +279,7 @@ class Links:
 
     @contextlib.asynccontextmanager
     async def joined(self, device: Device) -> AsyncIterator[Link]:
-        """The device is on its link for this long. The last to leave closes it."""
+        """Puts the device on its link for the `async with` block. The last to leave closes it."""
         key = (device.driver, device.settings.endpoint or device)
         link = device.link = self._links.get(key) or self._links.setdefault(key, Link())
         link.devices.append(device)
@@ -282,12 +287,12 @@ class Links:
         try:
             yield link
         finally:
-            await wait_until_unused(device.in_use)
+            await wait_for_writes(device.write_lock)
             device.link = None
             link.devices.remove(device)
             if not link.devices:
-                # Closed before the next opens: some devices have room for one socket.
-                async with link.turns.taken():
+                # It is closed before another is opened, because some devices accept one socket.
+                async with link.lock.acquired():
                     if not link.devices:
                         await link.close()
                 if not link.devices and self._links.get(key) is link:

@@ -1,4 +1,4 @@
-"""The calls that make up a poll, and finding the tag at fault when a device refuses one."""
+"""The requests that make up a poll, and the search for the tag that a device refuses."""
 
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -13,9 +13,9 @@ from umhpy._util.backoff import new_backoff
 from umhpy._util.text import sanitize
 
 _RETRY_AFTER = 5.0
-# Tags at fault must not crowd out the good ones.
-_RETRIES_A_POLL = 4
-_STRIKES = 3
+# Retries of refused tags must not delay the good ones much.
+_RETRIES_PER_POLL = 4
+_TIMEOUTS_BEFORE_IGNORING = 3
 _MISSING = TagError("the driver gave no result for it")
 
 
@@ -53,111 +53,123 @@ def plan_requests(spec: BridgeSpec, names: Iterable[str]) -> list[AnyTags]:
 
 
 class PollPlan:
-    """The calls for the tags of one interval."""
+    """The requests for the tags of one interval.
+
+    A request that the device refuses is halved until the refused tag is found. That tag is retried
+    now and then, and the others are read without it.
+    """
 
     def __init__(self, spec: BridgeSpec, names: list[str], index_of: Mapping[str, int]) -> None:
         self._spec = spec
         self._index_of = index_of
-        self._whole = self._calls(names)
-        self.calls = list(self._whole)
-        self._at_fault: deque[tuple[float, ReadRequest]] = deque()
-        self._found_fault = False
-        self._answers = 0
-        # By a call's id: how often in a row it went unanswered, and `_answers` the last time.
-        self._strikes: dict[int, tuple[int, int]] = {}
-        # By a call's id: those that alone go unanswered, and when each is tried again.
+        self._initial = self._make_requests(names)
+        self.requests = list(self._initial)
+        # Requests of one tag that were refused, each with the time of its next retry.
+        self._refused: deque[tuple[float, ReadRequest]] = deque()
+        self._needs_regrouping = False
+        self._replies = 0
+        # By a request's id: how often in a row it went unanswered, and `_replies` the last time.
+        self._timeouts: dict[int, tuple[int, int]] = {}
+        # By a request's id: the requests that the device ignores, with the back-off of each.
         self._ignored: dict[int, tuple[ReadRequest, Backoff]] = {}
 
     def next_poll(self, now: float) -> deque[ReadRequest]:
-        if self._found_fault:
+        if self._needs_regrouping:
             self._regroup()
-        calls = deque(self.calls)
-        for _ in range(min(len(self._at_fault), _RETRIES_A_POLL)):
-            if self._at_fault[0][0] <= now:
-                _, call = self._at_fault.popleft()
-                self._at_fault.append((now + _RETRY_AFTER, call))
-                calls.append(call)
-        calls.extend([call for call, backoff in self._ignored.values() if backoff.ready(now)][:1])
-        return calls
+        requests = deque(self.requests)
+        for _ in range(min(len(self._refused), _RETRIES_PER_POLL)):
+            if self._refused[0][0] <= now:
+                _, request = self._refused.popleft()
+                self._refused.append((now + _RETRY_AFTER, request))
+                requests.append(request)
+        requests.extend(
+            [request for request, backoff in self._ignored.values() if backoff.ready(now)][:1]
+        )
+        return requests
 
-    def is_ignored(self, call: ReadRequest) -> bool:
-        return id(call) in self._ignored
+    def is_ignored(self, request: ReadRequest) -> bool:
+        return id(request) in self._ignored
 
-    def unanswered(self, call: ReadRequest, now: float) -> bool:
-        """Tells whether this is about the call alone. Some devices ignore a wrong address."""
-        if not self.is_ignored(call):
-            strikes, answers = self._strikes.get(id(call), (0, -1))
-            strikes += self._answers > answers
-            self._strikes[id(call)] = strikes, self._answers
-            if (at := self._position(call)) is None:
+    def unanswered(self, request: ReadRequest, now: float) -> bool:
+        """Notes a timeout, and tells whether the device ignores only this request.
+
+        Some devices do not answer at all when an address is wrong.
+        """
+        if not self.is_ignored(request):
+            timeouts, replies = self._timeouts.get(id(request), (0, -1))
+            timeouts += self._replies > replies
+            self._timeouts[id(request)] = timeouts, self._replies
+            if (at := self._position(request)) is None:
                 return False
-            del self.calls[at]
-            if strikes < _STRIKES or not self.calls:
-                # Last from now on, so that the others can show whether the device is there.
-                self.calls.append(call)
+            del self.requests[at]
+            if timeouts < _TIMEOUTS_BEFORE_IGNORING or not self.requests:
+                # It goes last from now on, so the others can show whether the device is there.
+                self.requests.append(request)
                 return False
-            self._ignored[id(call)] = call, new_backoff()
+            self._ignored[id(request)] = request, new_backoff()
         # Each try holds up the others for a timeout, so the pauses grow fast.
-        for _ in range(_STRIKES):
-            self._ignored[id(call)][1].fail(now)
+        for _ in range(_TIMEOUTS_BEFORE_IGNORING):
+            self._ignored[id(request)][1].fail(now)
         return True
 
-    def refused(self, call: ReadRequest, now: float) -> list[ReadRequest]:
-        """What to try in the call's place. Nothing, once it is down to one tag."""
-        self._heard(call)
-        names, halves = list(call.tags), []
+    def refused(self, request: ReadRequest, now: float) -> list[ReadRequest]:
+        """Returns the two halves to try in the request's place, or nothing if it has one tag."""
+        self._on_reply(request)
+        names, halves = list(request.tags), []
         if len(names) > 1:
-            halves = self._calls(names[: len(names) // 2]) + self._calls(names[len(names) // 2 :])
-        if (at := self._position(call)) is not None:
-            self.calls[at : at + 1] = halves
+            halves = self._make_requests(names[: len(names) // 2]) + self._make_requests(
+                names[len(names) // 2 :]
+            )
+        if (at := self._position(request)) is not None:
+            self.requests[at : at + 1] = halves
             if not halves:
-                self._at_fault.append((now + _RETRY_AFTER, call))
-                self._found_fault = True
+                self._refused.append((now + _RETRY_AFTER, request))
+                self._needs_regrouping = True
         return halves
 
-    def answered(self, call: ReadRequest) -> None:
-        self._heard(call)
-        if self._at_fault and len(call.indexes) == 1 and self._position(call) is None:
-            # The device has changed, so all that was learnt about it is in doubt.
-            self.calls, self._found_fault = list(self._whole), False
-            self._at_fault.clear()
-            self._forget_silences()
+    def answered(self, request: ReadRequest) -> None:
+        self._on_reply(request)
+        if self._refused and len(request.indexes) == 1 and self._position(request) is None:
+            # A refused tag is accepted now. The device has changed, so the search starts over.
+            self.requests, self._needs_regrouping = list(self._initial), False
+            self._refused.clear()
+            self._forget_timeouts()
 
-    def _heard(self, call: ReadRequest) -> None:
-        self._answers += 1
-        if self._strikes.pop(id(call), None) and self._ignored.pop(id(call), None):
-            self.calls.append(call)
+    def _on_reply(self, request: ReadRequest) -> None:
+        self._replies += 1
+        if self._timeouts.pop(id(request), None) and self._ignored.pop(id(request), None):
+            self.requests.append(request)
 
-    def _forget_silences(self) -> None:
-        self._strikes.clear()
+    def _forget_timeouts(self) -> None:
+        self._timeouts.clear()
         self._ignored.clear()
 
-    def _position(self, call: ReadRequest) -> int | None:
-        return next((at for at, other in enumerate(self.calls) if other is call), None)
+    def _position(self, request: ReadRequest) -> int | None:
+        return next((at for at, other in enumerate(self.requests) if other is request), None)
 
     def _regroup(self) -> None:
-        """The search leaves many small calls. Only the cuts at the faulty tags are needed."""
-        faulty = {name for _, call in self._at_fault for name in call.tags}
+        """The search leaves many small requests. This joins them, except at refused tags."""
+        refused = {name for _, request in self._refused for name in request.tags}
         runs: list[list[str]] = []
-        for call in self._whole:
+        for request in self._initial:
             runs.append([])
-            for name in call.tags:
-                if name in faulty:
+            for name in request.tags:
+                if name in refused:
                     runs.append([])
                 else:
                     runs[-1].append(name)
-        self._forget_silences()
-        self.calls = [call for run in runs if run for call in self._calls(run)]
-        self._found_fault = False
+        self._forget_timeouts()
+        self.requests = [request for run in runs if run for request in self._make_requests(run)]
+        self._needs_regrouping = False
 
-    def _calls(self, names: list[str]) -> list[ReadRequest]:
-        calls = []
+    def _make_requests(self, names: list[str]) -> list[ReadRequest]:
+        requests = []
         for tags in plan_requests(self._spec, names) if names else ():
             indexes = [self._index_of[name] for name in tags]
             block = None
             if fields := tags.fields:
                 block = Block([(self._index_of[name], fields[name]) for name in tags])
-                # The core has its own copy. At 100,000 tags a second one would show.
+                # The core has its own copy. Keeping both would cost memory at 100,000 tags.
                 tags.fields = None
-            calls.append(ReadRequest(tags, indexes, block))
-        return calls
+            requests.append(ReadRequest(tags, indexes, block))
+        return requests

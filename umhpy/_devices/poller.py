@@ -19,7 +19,7 @@ from umhpy._util.text import sanitize
 
 # Replies of one poll that come this close together share the first one's timestamp.
 _SAME_TIME_MS = 100
-# This many polls in a row that outlast their interval are shown.
+# The worker is degraded when this many polls in a row take longer than their interval.
 _SLOW_POLLS = 3
 _SHORT_INTERVAL = 2.0
 # Planning more tags than this on the event loop would hold up other bridges.
@@ -36,45 +36,45 @@ async def poll(
 ) -> None:
     """Reads all of a plan's tags into the table. Raises Unavailable if it cannot go on.
 
-    `once` says that there is no later poll, so a device that has answered is given the benefit
-    of the doubt.
+    `once` says that there is no later poll. If the device has answered before, a timeout then
+    fails only the tags of that request.
     """
     clock = asyncio.get_running_loop().time
-    calls, stamp = plan.next_poll(clock()), 0
-    while calls:
-        call, results = calls.popleft(), None
+    requests, stamp = plan.next_poll(clock()), 0
+    while requests:
+        request, results = requests.popleft(), None
         retry_at, ignore_timeout = (
             device.retry_at,
-            plan.is_ignored(call) or (once and device.is_answering),
+            plan.is_ignored(request) or (once and device.is_answering),
         )
         try:
             results = await device.request(
-                call.tags, methodcaller("read", call.tags), ignore_timeout=ignore_timeout
+                request.tags, methodcaller("read", request.tags), ignore_timeout=ignore_timeout
             )
         except Unanswered as error:
-            plan.unanswered(call, clock())
-            _fail_alone(call, values, str(error))
+            plan.unanswered(request, clock())
+            _fail_request(request, values, str(error))
         except Unavailable:
-            if device.retry_at != retry_at and plan.unanswered(call, clock()):
-                _fail_alone(call, values, device.error or "")
-                after_each(call, None)
+            if device.retry_at != retry_at and plan.unanswered(request, clock()):
+                _fail_request(request, values, device.error or "")
+                after_each(request, None)
             raise
         except TagError as error:
-            if halves := plan.refused(call, clock()):
-                calls.extendleft(reversed(halves))
+            if halves := plan.refused(request, clock()):
+                requests.extendleft(reversed(halves))
             else:
-                values.fail(call.indexes, sanitize(str(error)), wall_ms())
+                values.fail(request.indexes, sanitize(str(error)), wall_ms())
         else:
             if not 0 <= (now_ms := wall_ms()) - stamp < _SAME_TIME_MS:
                 stamp = now_ms
-            call.put(results, values, stamp, clock())
-            plan.answered(call)
-        after_each(call, results)
+            request.put(results, values, stamp, clock())
+            plan.answered(request)
+        after_each(request, results)
 
 
-def _fail_alone(call: ReadRequest, values: Table, why: str) -> None:
-    request = call.tags.request or "its request"
-    values.fail(call.indexes, sanitize(f"others are answered, but not {request}: {why}"), wall_ms())
+def _fail_request(request: ReadRequest, values: Table, why: str) -> None:
+    name = request.tags.request or "its request"
+    values.fail(request.indexes, sanitize(f"others are answered, but not {name}: {why}"), wall_ms())
 
 
 class Poller:
@@ -85,17 +85,17 @@ class Poller:
         self._is_large = len(names) > _LARGE
         self._device = device
         self._table = table
-        # The plan's indexes are this table's, whatever takes its place.
+        # The plan's indexes refer to these values, even after discovery has replaced them.
         self._values = table.values
-        self._patience = math.inf
+        self._stuck_after = math.inf
         self._polling = False
         self._slow_polls = 0
         self._clock = asyncio.get_running_loop().time
-        self._moved_at = self._clock()
+        self._progress_at = self._clock()
 
     @property
     def is_stuck(self) -> bool:
-        return self._clock() - self._moved_at > self._patience
+        return self._clock() - self._progress_at > self._stuck_after
 
     @property
     def is_too_slow(self) -> bool:
@@ -104,31 +104,33 @@ class Poller:
     async def run(self, poll_clock: PollClock, wake: Callable[[], None]) -> None:
         device, values = self._device, self._values
         plan = await asyncio.to_thread(self._make_plan) if self._is_large else self._make_plan()
-        self._patience = self.interval + 2 * max(call.tags.timeout for call in plan.calls) + 2
-        self._moved_at, device.probe = self._clock(), plan.calls[0].tags
+        self._stuck_after = (
+            self.interval + 2 * max(request.tags.timeout for request in plan.requests) + 2
+        )
+        self._progress_at, device.probe = self._clock(), plan.requests[0].tags
 
         def on_change() -> None:
             if device.error:
                 self.has_polled = False
-            # Retries of a short interval stay on its beat, right behind the link's other polls.
+            # With a short interval, retries keep to it, and so follow the link's other polls.
             if device.error and self.interval > _SHORT_INTERVAL:
-                pace.wake_at(device.retry_at)
+                timer.wake_at(device.retry_at)
             elif device.asked_at is None:
-                pace.wake_at(0)
+                timer.wake_at(0)
             elif not (self.has_polled or device.error or self._polling):
-                # It has answered someone else.
-                pace.wake_at(0)
+                # The device has answered another poller, a check or a write.
+                timer.wake_at(0)
 
-        with poll_clock.pace(self.interval) as pace, device.changed.calling(on_change):
+        with poll_clock.timer(self.interval) as timer, device.changed.calling(on_change):
             while True:
-                await pace.beat()
-                self._moved_at = self._clock()
-                if not device.ready or self._table.is_retired:
+                await timer.wait()
+                self._progress_at = self._clock()
+                if not device.ready or self._table.is_closed:
                     continue
-                skipped, counts = pace.skipped, values.counts()
+                skipped, counts = timer.skipped, values.counts()
                 self._polling, began = True, time.perf_counter()
                 try:
-                    await poll(plan, device, values, self._moved)
+                    await poll(plan, device, values, self._on_progress)
                 except Unavailable:
                     self._table.meter.errors += 1
                     continue
@@ -136,13 +138,13 @@ class Poller:
                     self._polling = False
                     self._table.finish()
                 self._table.meter.add(0, time.perf_counter() - began)
-                self._slow_polls = self._slow_polls + 1 if pace.skipped > skipped else 0
+                self._slow_polls = self._slow_polls + 1 if timer.skipped > skipped else 0
                 if not self.has_polled or counts != values.counts():
                     self.has_polled = True
                     wake()
 
-    def _moved(self, call: ReadRequest, results: Results | None) -> None:
+    def _on_progress(self, request: ReadRequest, results: Results | None) -> None:
         if results is not None:
-            self._device.probe = call.tags
-        self._moved_at = self._clock()
+            self._device.probe = request.tags
+        self._progress_at = self._clock()
         self._table.stage()

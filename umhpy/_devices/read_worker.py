@@ -1,4 +1,4 @@
-"""The worker that reads a bridge's tags, and is proven by recent good values."""
+"""The worker that reads a bridge's tags. It is healthy while good values keep arriving."""
 
 import asyncio
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from umhpy._tags.table import TagTable
 from umhpy._util.errors import describe_exception
 from umhpy._util.text import count, sanitize
 
-# How long the flow stays degraded after values were dropped on their way to it.
+# How long the worker stays degraded after values were dropped on their way to it.
 _LOSS_SHOWN = 60.0
 _WAITING = "waiting for the first values"
 
@@ -46,7 +46,7 @@ class ReadSeen(NamedTuple):
     note: str = ""
 
 
-class ReadFlow(BuiltinWorker[ReadConfig, ReadSeen]):
+class ReadWorker(BuiltinWorker[ReadConfig, ReadSeen]):
     initial = Starting(_WAITING)
     # Browsing and subscribing to thousands of tags takes a while.
     start_timeout = 30.0
@@ -63,19 +63,19 @@ class ReadFlow(BuiltinWorker[ReadConfig, ReadSeen]):
         try:
             await acquisition.run()
         except Exception as error:
-            config.table.fail(sanitize(f"the read flow failed: {describe_exception(error)}"))
+            config.table.fail(sanitize(f"reading failed: {describe_exception(error)}"))
             raise
 
     async def observe(self) -> ReadSeen:
         device, table = self.config.device, self.config.table
-        # A retired table stores nothing, so its values prove nothing.
-        if not (acquisition := self._acquisition) or table.is_retired:
+        # A closed table stores nothing, so its values do not count.
+        if not (acquisition := self._acquisition) or table.is_closed:
             return ReadSeen(device.error, device.is_expected_offline)
         pollers, subscriptions = acquisition.pollers, acquisition.subscriptions
         _, _, uncertain, bad = table.values.counts()
         found = table.values.first_bad() if bad else None
         return ReadSeen(
-            error=device.error or acquisition.trouble,
+            error=device.error or acquisition.error,
             expected_offline=device.is_expected_offline,
             has_values=acquisition.has_values,
             stuck=any(poller.is_stuck for poller in pollers),
@@ -103,7 +103,7 @@ class ReadFlow(BuiltinWorker[ReadConfig, ReadSeen]):
         if seen.stuck:
             return Degraded("no values: its requests wait too long for their turn on the link")
         if seen.quiet:
-            return Degraded("no values: the subscription has gone quiet, keep-alives and all")
+            return Degraded("no values: the subscription sends neither data nor keep-alives")
         if not seen.has_values:
             return Starting(_WAITING)
         note = f" ({seen.note})" if seen.note else ""

@@ -13,7 +13,7 @@ from umhpy._util.clock import wall_ms
 from umhpy._util.text import sanitize
 
 _QUIET_LIMIT = 8.0
-# Heartbeats need no finer grain, and a confirmation costs time for every tag.
+# Confirming that the other tags are unchanged costs time for every tag, so it is done this seldom.
 _CONFIRM_EVERY = 0.5
 
 
@@ -24,21 +24,22 @@ class Subscription:
         device: Device,
         table: TagTable,
         *,
-        on_news: Callable[[], None],
+        on_change: Callable[[], None],
         on_lost: Callable[[int], None],
     ) -> None:
         self.tags = tags
+        #: The tags that the driver cannot subscribe to, and wants polled.
         self.polled: frozenset[str] = frozenset()
         self.text = ""
-        self.has_spoken = False
+        self.has_delivered = False
         self.cancelled = False
         self._on_lost = on_lost
         self._thread = threading.get_ident()
         self._device = device
         self._table = table
-        self._on_news = on_news
+        self._on_change = on_change
         self._clock = asyncio.get_running_loop().time
-        self._spoke_at = self._confirmed_at = 0.0
+        self._delivered_at = self._confirmed_at = 0.0
         self._pushed: tuple[object, list[int]] = (None, [])
 
     async def run(self) -> None:
@@ -54,7 +55,11 @@ class Subscription:
 
     @property
     def is_quiet(self) -> bool:
-        return self.is_needed and self.has_spoken and self._clock() - self._spoke_at > _QUIET_LIMIT
+        return (
+            self.is_needed
+            and self.has_delivered
+            and self._clock() - self._delivered_at > _QUIET_LIMIT
+        )
 
     def put(self, results: Iterable[tuple[str, Result]]) -> None:
         self._check_thread()
@@ -72,15 +77,15 @@ class Subscription:
             self._confirmed_at = now
         table.stage()
         table.finish()
-        was_quiet, self._spoke_at = self.is_quiet, now
-        if was_quiet or not self.has_spoken or counts != values.counts():
-            self.has_spoken = True
-            self._on_news()
+        was_quiet, self._delivered_at = self.is_quiet, now
+        if was_quiet or not self.has_delivered or counts != values.counts():
+            self.has_delivered = True
+            self._on_change()
 
     def poll(self, names: Iterable[str]) -> None:
         self._check_thread()
         self.polled, self._pushed = frozenset(n for n in names if n in self.tags), (None, [])
-        self._on_news()
+        self._on_change()
 
     def lost(self, values: int) -> None:
         self._check_thread()

@@ -1,4 +1,4 @@
-"""The part of a bridge that runs wherever its driver does."""
+"""Builds the workers of a bridge that run in the same process as its driver."""
 
 from pathlib import Path
 
@@ -6,14 +6,14 @@ from umhpy._config.specs import BridgeSpec
 from umhpy._devices.connection_worker import ConnectionConfig, ConnectionWorker
 from umhpy._devices.link import Device, Links
 from umhpy._devices.poll_plan import plan_requests
-from umhpy._devices.read_worker import ReadConfig, ReadFlow
+from umhpy._devices.read_worker import ReadConfig, ReadWorker
 from umhpy._runtime.poll_clock import PollClock
 from umhpy._runtime.worker import Child
 from umhpy._tags.table import TagTable
 
 
 def device_for(spec: BridgeSpec, device: Device | None, data_dir: Path) -> Device:
-    """The same device means the same config for the connection, which then stays open."""
+    """Reuses `device` if its connection settings are unchanged, so that the link stays open."""
     if not device or (device.driver, device.settings) != (spec.driver, spec.connection):
         device = Device(spec, data_dir)
     device.reset_backoff()
@@ -29,5 +29,5 @@ def device_workers(
 ) -> dict[str, Child]:
     return {
         "connection": Child(ConnectionWorker, ConnectionConfig(device, links)),
-        "read": Child(ReadFlow, ReadConfig(device, table, poll_clock)),
+        "read": Child(ReadWorker, ReadConfig(device, table, poll_clock)),
     }

@@ -10,7 +10,7 @@ every converted value to the main process, and carries out the reads and writes 
 
 What must stay true:
 
-- The store, the filter for changes, the journal and the write flow stay in the main process, so
+- The store, the filter for changes, the journal and the write worker stay in the main process, so
   a crash of the child cannot affect what they promise.
 - A proxy repeats a report only if it is about the bridge's current config, and has not expired.
 - The child asks the main process for permission just before it sends a write.

@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Iterable
 from typing import Any
 
-from umhpy._devices.link import Unavailable, wait_until_unused
+from umhpy._devices.link import Unavailable, wait_for_writes
 from umhpy._isolation.remote_bridge import ProxyConfig, RemoteBridge
 from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison
@@ -94,7 +94,7 @@ class ReadProxyWorker(ProxyWorker):
         try:
             await asyncio.Event().wait()
         finally:
-            await wait_until_unused(bridge.in_use)
+            await wait_for_writes(bridge.write_lock)
 
     async def close(self) -> None:
         if bridge := self._started:

@@ -46,7 +46,7 @@ class ProxyConfig:
 
 
 class RemoteBridge:
-    """A bridge under one config. For its write flow, it takes the place of the device."""
+    """A bridge under one config. For its write worker, it takes the place of the device."""
 
     def __init__(
         self, table: TagTable, process: ChildProcess, earlier: "RemoteBridge | None"
@@ -61,7 +61,7 @@ class RemoteBridge:
         self.start_error: str | None = None
         self.meter = Meter("requests")
         self.changed = Signal()
-        self.in_use = asyncio.Lock()
+        self.write_lock = asyncio.Lock()
         self.connection_proxy = ProxyConfig(self, "connection")
         self.read_proxy = ProxyConfig(self, "read")
         self._device = DeviceReport(None, False, False, table.configured.connection.timeout)
@@ -116,7 +116,7 @@ class RemoteBridge:
         self.table.fail(sanitize(f"its process {self.process.name}: {why}"))
         self.changed.fire()
 
-    # The write flow uses the members below, as it uses a `Device` and a `LocalAccess`.
+    # The write worker uses the members below, as it uses a `Device` and a `LocalAccess`.
 
     @property
     def error(self) -> str | None:

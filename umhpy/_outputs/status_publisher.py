@@ -57,18 +57,21 @@ class StatusPublisher:
         news = asyncio.Event()
 
         def on_tick() -> None:
-            if engine.beat - renewed_at >= _RENEW_AFTER or engine.tree.version != self._version:
+            if (
+                engine.last_tick - renewed_at >= _RENEW_AFTER
+                or engine.tree.version != self._version
+            ):
                 news.set()
 
         with engine.changed.calling(news.set), engine.ticked.calling(on_tick):
             while True:
                 news.clear()
-                is_due = engine.beat - renewed_at >= _RENEW_AFTER
+                is_due = engine.last_tick - renewed_at >= _RENEW_AFTER
                 if is_due or not self.refusal:
                     refusal = await self._send_reports()
                     # After the reports, and only if they got through: it vouches for them.
                     if is_due or refusal:
-                        renewed_at = engine.beat
+                        renewed_at = engine.last_tick
                         online = online_message(self._spec, not refusal)
                         self.refusal = refusal or self.refusal
                         self.refusal = await self._refusal_of([online]) or refusal

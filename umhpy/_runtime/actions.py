@@ -15,10 +15,10 @@ from umhpy._util.backoff import new_backoff
 from umhpy._util.errors import describe_exception
 from umhpy._util.text import sanitize
 
-# A data loop that has lasted this long starts its back-off anew.
-_STEADY = 60.0
+# A data loop that has lasted this long has its back-off reset.
+_STABLE_AFTER = 60.0
 # How many actions may follow one another within half an interval.
-_BURST = 8
+_MAX_BURST = 8
 
 
 class Fault(NamedTuple):
@@ -26,8 +26,8 @@ class Fault(NamedTuple):
     error: BaseException | None = None
 
 
-async def attempt(work: Callable[[], Awaitable[object]]) -> BaseException | None:
-    """How `work` failed, if it did. A Rust panic and `sys.exit` are failures like any other."""
+async def capture_error(work: Callable[[], Awaitable[object]]) -> BaseException | None:
+    """Returns what `work` raised, if anything. That includes a Rust panic and `sys.exit`."""
     try:
         await work()
     except (KeyboardInterrupt, GeneratorExit):
@@ -48,18 +48,18 @@ class BackgroundTask:
         self._wake_at = wake_at
         self._backoff = new_backoff()
         self._started = self._retry_at = -math.inf
-        self._dropped_at: float | None = None
+        self._cancelled_at: float | None = None
 
-    def drop(self) -> None:
+    def cancel(self) -> None:
         """Cancels the task, and forgets its outcome and all failures before it."""
         self._reset_backoff()
         self._started = -math.inf
-        if self.task and self._dropped_at is None:
-            self._dropped_at = self._loop.time()
+        if self.task and self._cancelled_at is None:
+            self._cancelled_at = self._loop.time()
             self.task.cancel()
 
-    def check_dropped(self, what: str, patience: float) -> None:
-        if self._dropped_at is not None and self._loop.time() - self._dropped_at > patience:
+    def _check_cancelled(self, what: str, timeout: float) -> None:
+        if self._cancelled_at is not None and self._loop.time() - self._cancelled_at > timeout:
             self.fault = Fault(f"{what} of the earlier config does not end")
             if self.task:
                 self.task.cancel()
@@ -71,7 +71,7 @@ class BackgroundTask:
     def _may_start(self) -> bool:
         if self._loop.time() >= self._retry_at:
             return True
-        # Asked for in each cycle, because a worker has one alarm and an earlier one displaces it.
+        # A node has one wake-up time, which an earlier one replaces, so this is set every cycle.
         self._wake_at(self._retry_at)
         return False
 
@@ -79,18 +79,18 @@ class BackgroundTask:
         self._started = self._loop.time()
         context = contextvars.copy_context()
         context.run(current_worker.set, self._path)
-        self.task = self._loop.create_task(attempt(work), context=context)
-        self.task.add_done_callback(self._done)
+        self.task = self._loop.create_task(capture_error(work), context=context)
+        self.task.add_done_callback(self._on_done)
 
-    def _done(self, task: asyncio.Task[BaseException | None]) -> None:
+    def _on_done(self, task: asyncio.Task[BaseException | None]) -> None:
         self.task = None
-        if self._dropped_at is None:
-            self._ended(asyncio.CancelledError() if task.cancelled() else task.result())
+        if self._cancelled_at is None:
+            self._on_result(asyncio.CancelledError() if task.cancelled() else task.result())
         else:
-            self._dropped_at = self.fault = None
+            self._cancelled_at = self.fault = None
         self._wake_at(0)
 
-    def _ended(self, error: BaseException | None) -> None:
+    def _on_result(self, error: BaseException | None) -> None:
         raise NotImplementedError
 
     def _fail(self, fault: Fault) -> None:
@@ -105,13 +105,18 @@ class Actions(BackgroundTask):
         self._last: Action | None = None
         self._timed_out = False
         self._timer: asyncio.TimerHandle | None = None
-        self._starts: deque[float] = deque([-math.inf] * _BURST, maxlen=_BURST)
+        self._starts: deque[float] = deque([-math.inf] * _MAX_BURST, maxlen=_MAX_BURST)
 
-    def ask(self, worker: Worker[Any, Any], timing: Timing, verdict: Verdict, fresh: bool) -> None:
-        """`fresh` says that the observation behind this began after the last action ended."""
+    def request(
+        self, worker: Worker[Any, Any], timing: Timing, verdict: Verdict, fresh: bool
+    ) -> None:
+        """Starts the verdict's action if it may run now.
+
+        `fresh` says that the verdict's observation began after the last action ended.
+        """
         action = verdict.do
         if self.task:
-            self.check_dropped("an action", timing.stop_timeout)
+            self._check_cancelled("an action", timing.stop_timeout)
         elif not fresh:
             return
         elif action is None:
@@ -134,20 +139,20 @@ class Actions(BackgroundTask):
             self._timer = self._loop.call_later(timeout, self._time_out, action, timeout)
 
     def _time_out(self, action: Action, timeout: float) -> None:
-        if self.task and self._dropped_at is None:
+        if self.task and self._cancelled_at is None:
             self._timed_out = True
             self._fail(Fault(f"{name_of(action)} did not finish within {timeout:g} s"))
             self.task.cancel()
-            # It may swallow the cancellation.
+            # The action may swallow the cancellation, and is then cancelled again.
             self._set_timer(action, timeout)
             self._wake_at(0)
 
-    def _done(self, task: asyncio.Task[BaseException | None]) -> None:
+    def _on_done(self, task: asyncio.Task[BaseException | None]) -> None:
         if self._timer:
             self._timer.cancel()
-        super()._done(task)
+        super()._on_done(task)
 
-    def _ended(self, error: BaseException | None) -> None:
+    def _on_result(self, error: BaseException | None) -> None:
         assert self._last
         name = name_of(self._last)
         if not self._timed_out:
@@ -155,27 +160,29 @@ class Actions(BackgroundTask):
                 self._reset_backoff()
             else:
                 self._fail(Fault(f"{name} failed: {describe_exception(error)}", error))
-        self._events.did(name, sanitize(self._reason), self.fault and sanitize(self.fault.reason))
+        self._events.add_action(
+            name, sanitize(self._reason), self.fault and sanitize(self.fault.reason)
+        )
 
 
 class DataLoop(BackgroundTask):
-    # How long the restarted loop must last before the fault is taken back.
-    _proof = 1.0
+    # How long the restarted loop must last before its fault is cleared.
+    _recovery_time = 1.0
 
     def keep_running(self, worker: Worker[Any, Any], timing: Timing) -> None:
         if not self.task:
             if self._may_start():
                 self._start(worker.run)
-        elif self._dropped_at is not None:
-            self.check_dropped("the data loop", timing.stop_timeout)
-        elif self.fault and self._loop.time() - self._started >= self._proof:
+        elif self._cancelled_at is not None:
+            self._check_cancelled("the data loop", timing.stop_timeout)
+        elif self.fault and self._loop.time() - self._started >= self._recovery_time:
             self.fault = None
 
-    def _ended(self, error: BaseException | None) -> None:
+    def _on_result(self, error: BaseException | None) -> None:
         lasted = self._loop.time() - self._started
-        if lasted > _STEADY:
+        if lasted > _STABLE_AFTER:
             self._backoff.reset()
-        # Else a loop that fails a little after each start would be green in between.
-        self._proof = 1.0 if lasted > _STEADY else min(1.0 + lasted, 10.0)
+        # Otherwise a loop that fails soon after each start would be healthy in between.
+        self._recovery_time = 1.0 if lasted > _STABLE_AFTER else min(1.0 + lasted, 10.0)
         what = "ended" if error is None else f"failed: {describe_exception(error)}"
         self._fail(Fault(f"its data loop {what}", error))

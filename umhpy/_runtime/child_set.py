@@ -2,19 +2,29 @@
 
 import asyncio
 import math
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, Protocol, TypeVar
 
-from umhpy._runtime.shutdown import end_by, share_of
-from umhpy._runtime.verdict import Starting
-from umhpy._runtime.worker import Child, Children
-
-if TYPE_CHECKING:
-    from umhpy._runtime.node import Node
+from umhpy._runtime.deadlines import halfway_to, wait_or_cancel
+from umhpy._runtime.verdict import Starting, Verdict
+from umhpy._runtime.worker import Child, Children, Worker
 
 _WAITING = Starting("its predecessor is still stopping")
-# This many cycles in a row with a different list, and the list is taken never to settle.
-_RESTLESS = 8
+# If the list differs in this many cycles in a row, it counts as one that never settles.
+_MAX_CHANGES = 8
+
+
+class ChildNode(Protocol):
+    kind: type[Worker[Any, Any]]
+
+    @property
+    def verdict(self) -> Verdict: ...
+    def configure(self, config: Any) -> None: ...
+    def end_cycles(self) -> None: ...
+    async def stop(self, deadline: float) -> None: ...
+
+
+_NodeT = TypeVar("_NodeT", bound=ChildNode)
 
 
 def _is_entry(entry: tuple[object, object]) -> bool:
@@ -22,25 +32,31 @@ def _is_entry(entry: tuple[object, object]) -> bool:
     return isinstance(name, str) and name != "" and name.isprintable() and isinstance(child, Child)
 
 
-class ChildSet:
-    def __init__(self, parent: "Node") -> None:
-        self.nodes: dict[str, Node] = {}
-        self._parent = parent
+class ChildSet(Generic[_NodeT]):
+    """`start` starts a child, or returns None while an earlier one of that name is stopping."""
+
+    def __init__(
+        self, start: Callable[[str, Child], _NodeT | None], wake_parent: Callable[[], None]
+    ) -> None:
+        self.nodes: dict[str, _NodeT] = {}
+        self._start = start
+        self._wake_parent = wake_parent
         self._listed: dict[str, Child] = {}
-        self._settled = True
+        self._all_started = True
         self._changes = 0
         self._summary: Children | None = None
-        self._leaving: set[asyncio.Task[None]] = set()
+        self._stopping: set[asyncio.Task[None]] = set()
 
     @property
-    def restless(self) -> bool:
-        return self._changes >= _RESTLESS
+    def never_settles(self) -> bool:
+        return self._changes >= _MAX_CHANGES
 
-    def touch(self) -> None:
+    def on_child_changed(self) -> None:
         self._summary = None
-        # Else a new config wakes the child, whose report wakes the parent, and so on without pause.
-        if not self.restless:
-            self._parent.wake()
+        # A new config wakes the child, whose report wakes the parent, which lists another config.
+        # Without this check, that would go on without a pause.
+        if not self.never_settles:
+            self._wake_parent()
 
     def summary(self) -> Children:
         if self._summary is None:
@@ -51,45 +67,39 @@ class ChildSet:
     def reconcile(self, listed: Mapping[str, Child]) -> None:
         if listed == self._listed:
             self._changes = 0
-            if self._settled:
+            if self._all_started:
                 return
         else:
             self._changes += 1
         if not isinstance(listed, Mapping) or not all(map(_is_entry, listed.items())):
             raise TypeError("children() must map names to Child objects")
-        self._listed, self._summary, self._settled = dict(listed), None, False
-        self._dismiss()
-        engine, waiting = self._parent.engine, False
+        self._listed, self._summary, self._all_started = dict(listed), None, False
+        self._stop_unlisted()
         for name, child in listed.items():
-            path = f"{self._parent.path}/{name}" if self._parent.parent else name
             if node := self.nodes.get(name):
                 node.configure(child.config)
-            elif other := engine.nodes.get(path):
-                if not other.leaving:
-                    raise ValueError(f"there is already a worker at {path}")
-                waiting = True
-            else:
-                self.nodes[name] = engine.add(path, self._parent, child)
-        self._settled = not waiting
+            elif node := self._start(name, child):
+                self.nodes[name] = node
+        self._all_started = len(self.nodes) == len(listed)
 
     async def stop(self, deadline: float) -> None:
         for name in reversed(self._listed):
             if node := self.nodes.pop(name, None):
-                await node.stop(share_of(deadline))
-        if leaving := list(self._leaving):
-            # They have deadlines of their own, which may lie past this one.
-            await end_by(leaving, share_of(deadline))
-            await asyncio.wait(leaving)
+                await node.stop(halfway_to(deadline))
+        if stopping := list(self._stopping):
+            # These have deadlines of their own, which may be later than this one.
+            await wait_or_cancel(stopping, halfway_to(deadline))
+            await asyncio.wait(stopping)
 
-    def _dismiss(self) -> None:
-        going = [
+    def _stop_unlisted(self) -> None:
+        unlisted = [
             self.nodes.pop(name)
             for name, node in list(self.nodes.items())
             if name not in self._listed or self._listed[name].worker is not node.kind
         ]
-        # Together, not in turn: one that is slow to stop must not keep the others running.
-        for node in reversed(going):
-            node.leave()
+        # They stop concurrently, so that a slow one does not keep the others running.
+        for node in reversed(unlisted):
+            node.end_cycles()
             task = asyncio.create_task(node.stop(math.inf))
-            self._leaving.add(task)
-            task.add_done_callback(self._leaving.discard)
+            self._stopping.add(task)
+            task.add_done_callback(self._stopping.discard)

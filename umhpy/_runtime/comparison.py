@@ -11,12 +11,12 @@ _MAX_ROWS = 50
 
 class Comparison(NamedTuple):
     what: str
-    #: None where that side has nothing to say.
+    #: Either side is None if there is nothing to show for it.
     desired: object
     observed: object
 
     def as_json(self) -> dict[str, Any]:
-        desired, observed = _words(self.desired), _words(self.observed)
+        desired, observed = _as_text(self.desired), _as_text(self.observed)
         differs = None not in (desired, observed) and self.desired != self.observed
         return {
             "what": sanitize(self.what),
@@ -31,7 +31,7 @@ def expect(what: str, desired: str, holds: object, otherwise: str) -> Comparison
 
 
 def compare_fields(config: object, seen: object) -> list[Comparison]:
-    """For any worker: the fields of its config and its observation, paired by name."""
+    """The default comparison. It pairs the fields of config and observation by name."""
     desired, observed = dict(_fields(config, "config")), dict(_fields(seen, "observation"))
     names = [*(n for n in desired if n in observed), *desired, *observed]
     rows = [
@@ -41,20 +41,20 @@ def compare_fields(config: object, seen: object) -> list[Comparison]:
     return rows[:_MAX_ROWS]
 
 
-def _fields(thing: Any, otherwise: str) -> Iterator[tuple[str, object]]:
-    if dataclasses.is_dataclass(thing):
-        yield from ((f.name, getattr(thing, f.name)) for f in dataclasses.fields(thing) if f.repr)
-    elif isinstance(thing, Mapping):
-        yield from ((str(key), value) for key, value in thing.items())
-    elif names := getattr(type(thing), "_fields", None) or getattr(
-        type(thing), "model_fields", None
+def _fields(value: Any, otherwise: str) -> Iterator[tuple[str, object]]:
+    if dataclasses.is_dataclass(value):
+        yield from ((f.name, getattr(value, f.name)) for f in dataclasses.fields(value) if f.repr)
+    elif isinstance(value, Mapping):
+        yield from ((str(key), item) for key, item in value.items())
+    elif names := getattr(type(value), "_fields", None) or getattr(
+        type(value), "model_fields", None
     ):
-        yield from ((name, getattr(thing, name)) for name in names)
-    elif thing is not None and not hasattr(type(thing), "model_fields"):
-        yield otherwise, thing
+        yield from ((name, getattr(value, name)) for name in names)
+    elif value is not None and not hasattr(type(value), "model_fields"):
+        yield otherwise, value
 
 
-def _words(value: object) -> str | None:
+def _as_text(value: object) -> str | None:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return None if value is None else sanitize(str(value))

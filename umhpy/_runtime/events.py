@@ -1,4 +1,4 @@
-"""What one worker has lately become, and done."""
+"""A worker's recent changes of state and its recent actions, for its page in the console."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -7,8 +7,8 @@ from typing import Literal
 from umhpy._runtime.verdict import Verdict
 from umhpy._util.clock import wall_ms
 
-#: The path of the worker whose action or data loop is running, so that log lines can be filed.
-current_worker: ContextVar[str | None] = ContextVar("acting", default=None)
+#: The path of the worker whose action or data loop is running, for the log lines that it writes.
+current_worker: ContextVar[str | None] = ContextVar("current_worker", default=None)
 
 _KEPT = 30
 
@@ -27,7 +27,7 @@ class ActionEvent:
     action: str
     reason: str
     error: str | None
-    #: How often in a row, with this outcome. The time is that of the last.
+    #: How often in a row it ran with this outcome. `time_ms` is that of the last run.
     count: int = 1
     time_ms: int = field(default_factory=wall_ms)
     kind: Literal["action"] = "action"
@@ -38,10 +38,10 @@ class Events(list[StateEvent | ActionEvent]):
 
     __slots__ = ()
 
-    def became(self, verdict: Verdict) -> None:
+    def add_state(self, verdict: Verdict) -> None:
         self._add(StateEvent(verdict.state, verdict.health, verdict.reason))
 
-    def did(self, action: str, reason: str, error: str | None) -> None:
+    def add_action(self, action: str, reason: str, error: str | None) -> None:
         last = self[-1] if self else None
         if isinstance(last, ActionEvent) and (last.action, last.error) == (action, error):
             last.reason, last.count, last.time_ms = reason, last.count + 1, wall_ms()

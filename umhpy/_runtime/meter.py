@@ -8,7 +8,7 @@ from typing import Literal
 class Meter:
     counts: Literal["values", "messages", "requests", "writes"]
     total: int = 0
-    #: How many pieces of work were timed, and how long they took together.
+    #: How many operations were timed, and how long they took together.
     timings: int = 0
     seconds: float = 0.0
     errors: int = 0

@@ -11,7 +11,7 @@ Check = Callable[[ConfigT], Awaitable[Verdict]]
 def monitor(
     *, interval: float = Worker.interval, timeout: float = Worker.observe_timeout
 ) -> Callable[[Check[ConfigT]], type[Worker[ConfigT, Verdict]]]:
-    """Makes a worker of a function that takes the config, polls something and judges it.
+    """Makes a worker of a function that takes the config, checks something and returns a verdict.
 
     The worker is degraded until the function has said otherwise.
     """

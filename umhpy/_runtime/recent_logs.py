@@ -1,4 +1,4 @@
-"""The newest log lines, each filed under the worker that it is about."""
+"""The newest log lines, each with the path of the worker that it is about."""
 
 import logging
 from collections import deque
@@ -27,7 +27,7 @@ class RecentLogs(logging.Handler):
             self._lines.append((f"{path}/", time_ms, record.levelname.lower(), message))
 
     def lines(self, path: str | None) -> list[dict[str, Any]]:
-        """Of a worker and those below it, or of all. Newest first."""
+        """The lines of a worker and its descendants, or all lines. The newest comes first."""
         prefix = f"{path}/" if path else ""
         found = [line for line in self._lines.copy() if line[0].startswith(prefix)]
         return [

@@ -16,7 +16,7 @@ class Report:
     reason: str
     since_ms: int
     valid_until_ms: int
-    #: Whether it is degraded only by another worker's fault. The others are the root causes.
+    #: Whether another worker is the cause. A degraded worker without this is a root cause.
     inherited: bool
     #: Cycles that were skipped because the one before was still running, or the loop was late.
     overruns: int

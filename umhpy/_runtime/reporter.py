@@ -13,8 +13,8 @@ from umhpy._util.text import sanitize
 log = logging.getLogger("umhpy")
 
 
-def _fit_to_show(verdict: Verdict) -> Verdict:
-    # Not through the constructor, which a subclass may have given other arguments.
+def _sanitized(verdict: Verdict) -> Verdict:
+    # The constructor is bypassed, because that of a subclass may take other arguments.
     shown = object.__new__(type(verdict))
     Verdict.__init__(shown, sanitize(verdict.reason))
     return shown
@@ -22,7 +22,7 @@ def _fit_to_show(verdict: Verdict) -> Verdict:
 
 class Reporter:
     def __init__(self, tree: StateTree, path: str, parent: str | None, initial: Verdict) -> None:
-        self.verdict = self._initial = _fit_to_show(initial)
+        self.verdict = self._initial = _sanitized(initial)
         self.events = Events()
         #: How often it has become degraded.
         self.failures = 0
@@ -34,9 +34,9 @@ class Reporter:
         self._logged = False
         self._publish()
 
-    def show(self, verdict: Verdict, inherited: bool, error: BaseException | None) -> bool:
-        """Whether this is news. `inherited` says that the cause lies with a child."""
-        old, new = self.verdict, _fit_to_show(verdict)
+    def update(self, verdict: Verdict, inherited: bool, error: BaseException | None) -> bool:
+        """Tells whether the report has changed. `inherited` says that a child is the cause."""
+        old, new = self.verdict, _sanitized(verdict)
         inherited = new.health == "degraded" and (inherited or isinstance(new, Affected))
         self._log(new, inherited, error)
         if new == old and inherited == self._inherited:
@@ -45,7 +45,7 @@ class Reporter:
             self._since_ms = wall_ms()
             self.failures += new.health == "degraded"
         self.verdict, self._inherited = new, inherited
-        self.events.became(new)
+        self.events.add_state(new)
         self._publish()
         return True
 
@@ -64,7 +64,7 @@ class Reporter:
         self._tree.set("reported", self._path, json.dumps(self.status()))
 
     def _log(self, new: Verdict, inherited: bool, error: BaseException | None) -> None:
-        """One line for a failure and one for its end, from the worker where it lies."""
+        """Logs one line when the worker itself fails, and one when it recovers."""
         path = self._path
         if new.health == "degraded":
             if not (self._logged or inherited or new == self._initial):

@@ -1,4 +1,4 @@
-"""The public face of the supervisor."""
+"""The public API of the supervisor."""
 
 from typing import Any, Self
 

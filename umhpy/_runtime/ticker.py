@@ -11,14 +11,14 @@ _ROUND_UP = 0.00049
 
 
 class Ticker:
-    """Calls `on_work(due, stale)` at the scheduler's deadlines. Call `rearm` after a change."""
+    """Calls `on_due(due, timed_out)` with the scheduler's keys. Call `rearm` after changing it."""
 
     def __init__(
-        self, on_work: Callable[[list[int], list[int]], None], shift_size: int | None = None
+        self, on_due: Callable[[list[int], list[int]], None], group_size: int | None = None
     ) -> None:
-        self.scheduler = Scheduler(shift_size)
+        self.scheduler = Scheduler(group_size)
         self._loop = asyncio.get_running_loop()
-        self._on_work = on_work
+        self._on_due = on_due
         self._timer: asyncio.Handle | None = None
         self._at = math.inf
 
@@ -55,6 +55,6 @@ class Ticker:
     def _fire(self) -> None:
         self._timer, self._at = None, math.inf
         try:
-            self._on_work(*self.scheduler.poll(self._loop.time()))
+            self._on_due(*self.scheduler.poll(self._loop.time()))
         finally:
             self.rearm()

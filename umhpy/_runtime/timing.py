@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from umhpy._runtime.worker import Worker
 
-# The others bound a report's validity and a stop, which must both come to an end.
-_MAY_BE_ENDLESS = ("action_timeout", "start_timeout")
+# The others must be finite, because a report must expire and a stop must end.
+_MAY_BE_INFINITE = ("action_timeout", "start_timeout")
 
 
 class Timing(NamedTuple):
@@ -21,6 +21,6 @@ def timing_of(worker: Worker[Any, Any]) -> Timing:
     values = {name: getattr(worker, name) for name in Timing._fields}
     for name, value in values.items():
         positive = isinstance(value, int | float) and value > 0
-        if not positive or (value == math.inf and name not in _MAY_BE_ENDLESS):
+        if not positive or (value == math.inf and name not in _MAY_BE_INFINITE):
             raise ValueError(f"{name} must be a number of seconds above 0, not {value!r}")
     return Timing(**values)

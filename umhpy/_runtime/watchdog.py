@@ -13,24 +13,25 @@ from umhpy._core import Deadman
 
 log = logging.getLogger("umhpy")
 
-# Code that holds the GIL keeps this thread from running. The core's thread then aborts.
-_BACKSTOP = 5
+# Code that holds the GIL keeps the watchdog's thread from running. A thread in the Rust core then
+# aborts the process, this many seconds later.
+_ABORT_MARGIN = 5
 
 
 class Watchdog:
-    """It counts its own naps, not time, so a process that was paused is not blamed."""
+    """It counts its own wake-ups and not elapsed time, so that a paused process is not ended."""
 
     def __init__(
         self,
         deadline: float,
         warn_after: int,
-        beat: Callable[[], float],
-        owner: Callable[[object], str | None],
+        last_tick: Callable[[], float],
+        path_of: Callable[[object], str | None],
     ) -> None:
-        self._naps = max(math.ceil(deadline), 2)
+        self._limit = max(math.ceil(deadline), 2)
         self._warn_after = warn_after
-        self._beat = beat
-        self._owner = owner
+        self._last_tick = last_tick
+        self._path_of = path_of
         self._loop_thread = threading.get_ident()
         self._stopped = threading.Event()
 
@@ -41,36 +42,36 @@ class Watchdog:
         self._stopped.set()
 
     def _watch(self) -> None:
-        # Each wake-up of a thread shows in what an idle process costs.
-        nap = max(self._naps // 6, 1)
-        deadman = Deadman(math.ceil((self._naps + _BACKSTOP) / nap), nap)
-        last, missed = self._beat(), 0
-        # While all is well, it sleeps until a nap before it could have anything to say.
-        lead = min(self._warn_after, self._naps) - 1
+        # Both threads wake as seldom as they can, because each wake-up adds to the idle CPU time.
+        period = max(self._limit // 6, 1)
+        deadman = Deadman(math.ceil((self._limit + _ABORT_MARGIN) / period), period)
+        last, missed = self._last_tick(), 0
+        # While the loop ticks, this thread sleeps until one second before a warning could be due.
+        quiet_time = min(self._warn_after, self._limit) - 1
 
-        def first_nap() -> float:
-            """It ends between two beats, which come once a second."""
-            return max(lead + 0.5 - max(time.monotonic() - last, 0), 1)
+        def first_sleep() -> float:
+            """The sleep ends halfway between two ticks."""
+            return max(quiet_time + 0.5 - max(time.monotonic() - last, 0), 1)
 
-        while not self._stopped.wait(1 if missed else first_nap()):
-            beat = self._beat()
-            last, missed = beat, max(missed + 1, lead) if beat == last else 0
+        while not self._stopped.wait(1 if missed else first_sleep()):
+            tick = self._last_tick()
+            last, missed = tick, max(missed + 1, quiet_time) if tick == last else 0
             if not missed:
-                # Not fed while the loop is stuck, in case the log is stuck too.
+                # It is not fed while the loop is blocked, in case logging blocks this thread too.
                 deadman.feed()
-            elif missed >= self._naps:
-                log.critical("ending the process: %s", self._blame(missed))
+            elif missed >= self._limit:
+                log.critical("ending the process: %s", self._describe_block(missed))
                 os._exit(1)
             elif missed == self._warn_after:
-                log.error("%s", self._blame(missed))
+                log.error("%s", self._describe_block(missed))
 
-    def _blame(self, seconds: int) -> str:
+    def _describe_block(self, seconds: int) -> str:
         top = sys._current_frames().get(self._loop_thread)
         if top is None:
             return "the event loop's thread has ended"
         frames = [frame for frame, _ in traceback.walk_stack(top)]
         selves = (frame.f_locals.get(name) for frame in frames for name in ("self", "worker"))
-        path = next(filter(None, (self._owner(s) for s in selves if s is not None)), None)
+        path = next(filter(None, (self._path_of(s) for s in selves if s is not None)), None)
         calls = (
             f"{f.f_code.co_qualname} ({f.f_code.co_filename}:{f.f_lineno})" for f in frames[:3]
         )

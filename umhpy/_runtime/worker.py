@@ -1,4 +1,4 @@
-"""What the author of a worker sees."""
+"""The base class of workers, and the values that its methods take and return."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ SeenT = TypeVar("SeenT")
 
 
 class Children:
-    """What a worker's children last reported. It takes a verdict for each child's name."""
+    """The last verdict of each child of a worker, by name."""
 
     __slots__ = ("_verdicts", "degraded", "starting")
 
@@ -101,7 +101,7 @@ class Worker(ABC, Generic[ConfigT, SeenT]):
         """A data loop. It is restarted when it ends or fails, and when the config changes."""
 
     async def close(self) -> None:
-        """Lets go of what the worker holds. Called once, last."""
+        """Releases what the worker holds. It is called once, as the last step of a stop."""
 
     def wake(self) -> None:
         """Asks for the next cycle now. Call it on the event loop's thread."""

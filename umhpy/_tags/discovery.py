@@ -19,7 +19,7 @@ class DiscoveredTags(NamedTuple):
     spec: BridgeSpec
     #: Configured tags that the device could not resolve, and why.
     failed: dict[str, str]
-    #: Says which tags got no topic, if any.
+    #: Says which tags are not published, if any, and why.
     withheld: str | None
 
 

@@ -28,10 +28,10 @@ class StoredTagTable(TagTable):
         if self._store:
             self._store.finish(self.spec.name)
 
-    def retire(self) -> None:
+    def close(self) -> None:
         """From now on, results of this config are dropped."""
         self.finish()
-        self._store, self.is_retired = None, True
+        self._store, self.is_closed = None, True
 
     async def neighbours(self) -> set[str]:
         others = self._registry.at(self.spec.base, but=self.spec.name)
@@ -63,7 +63,7 @@ class TagRegistry:
         for spec in specs.values():
             self._by_location.setdefault(spec.base, []).append(spec)
         for name in self._tables.keys() - specs.keys():
-            self._tables.pop(name).retire()
+            self._tables.pop(name).close()
         self.configured, self._is_sorted = specs, False
         # The store also knows the bridges of the last run, which may have been removed since.
         for name in self.store.layouts.keys() - specs.keys():
@@ -76,7 +76,7 @@ class TagRegistry:
             return earlier
         table = StoredTagTable(spec, self)
         if earlier:
-            earlier.retire()
+            earlier.close()
             table.meter = earlier.meter
         if not spec.active:
             table.fail("the bridge is stopped")

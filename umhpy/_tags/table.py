@@ -38,16 +38,16 @@ class TagTable(ABC):
     """One bridge's tags under one config."""
 
     def __init__(self, configured: BridgeSpec) -> None:
-        #: As configured.
+        #: The bridge as the config has it.
         self.configured = configured
-        #: With the tags that the device has listed.
+        #: The same, but with the tags that the device has listed.
         self.spec = configured
         self.names = list(configured.tags)
         self.values = self._compile(configured)
         #: It counts the values that are stored, and times the polls.
         self.meter = Meter("values")
-        #: Its config is gone. Its workers may take a while to follow, and must read no more.
-        self.is_retired = False
+        #: The config has changed. Until its workers get the new table, they must not read.
+        self.is_closed = False
         self._failed_for: str | None = None
 
     @cached_property
@@ -62,7 +62,7 @@ class TagTable(ABC):
         return value if quality == "good" else None
 
     def stage(self) -> None:
-        """Makes what has been read safe, as part of the poll that is under way."""
+        """Hands the changes so far to the store, as one chunk of the current poll."""
         self._failed_for = None
         if chunk := self.values.take():
             self._put(*chunk)
@@ -80,7 +80,7 @@ class TagTable(ABC):
             self._failed_for = why
 
     def announce(self, *, values: bool) -> None:
-        """Passes on the quality of every tag again, and with `values` its value too."""
+        """Stores the quality of every tag again, and with `values` its value too."""
         self.values.announce(wall_ms(), values)
         self.stage()
         self.finish()
@@ -93,7 +93,7 @@ class TagTable(ABC):
         self.adopt(*earlier)
 
     def adopt(self, old: BridgeSpec, values: _core.Table) -> None:
-        """Takes over the tags that have not changed, so they are not announced again."""
+        """Takes over the tags that have not changed, so they are not published again."""
         new = self.spec
         if (old.connection, old.base, old.contract) == (new.connection, new.base, new.contract):
             pairs = [
@@ -105,7 +105,7 @@ class TagTable(ABC):
 
     @abstractmethod
     def finish(self) -> None:
-        """Ends the poll that is under way."""
+        """Ends the current poll. Its chunks become one row of the log."""
 
     @abstractmethod
     async def neighbours(self) -> set[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def resident(pid: int) -> int:
-    """In bytes. 0 if it has gone, or the system has no `/proc`."""
+    """The resident set size in bytes, or 0 if the process has ended or there is no `/proc`."""
     try:
         return int(Path(f"/proc/{pid}/statm").read_bytes().split()[1]) * resource.getpagesize()
     except (OSError, IndexError):

@@ -1,66 +1,66 @@
-"""The queue of a link."""
+"""A lock whose waiters are served by priority. It decides who may use a link next."""
 
 import asyncio
 import heapq
 import itertools
 import math
 
-# How long a polite caller lets others go first. After that it is next, so it cannot starve.
-_PATIENCE = 1.0
+# A priority is a number of seconds that is added to the waiter's time of arrival.
+HIGH = -math.inf
+NORMAL = 0.0
+#: It lets others go first for one second. After that it is next, so it cannot starve.
+LOW = 1.0
 
 
 class PriorityLock:
-    """One caller at a time: the urgent ones first, and else in order of asking.
-
-    It holds one entry for each waiting task.
-    """
+    """Waiters of the same priority are served in their order of arrival."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._busy = False
-        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
+        self._locked = False
+        self._waiters: list[tuple[float, int, asyncio.Future[None]]] = []
         self._order = itertools.count()
 
-    def taken(self, *, urgently: bool = False, politely: bool = False) -> "_Turn":
-        return _Turn(self, -math.inf if urgently else politely * _PATIENCE)
+    def acquired(self, priority: float = NORMAL) -> "_Acquired":
+        """Use it with `async with`."""
+        return _Acquired(self, priority)
 
-    async def _wait(self, delay: float) -> None:
-        turn = self._loop.create_future()
-        due = self._loop.time() + delay
-        heapq.heappush(self._waiting, (due, next(self._order), turn))
-        self._loop.call_soon(self._hand_over)
+    async def _wait(self, priority: float) -> None:
+        waiter = self._loop.create_future()
+        heapq.heappush(self._waiters, (self._loop.time() + priority, next(self._order), waiter))
+        self._loop.call_soon(self._wake_next)
         try:
-            await turn
+            await waiter
         except asyncio.CancelledError:
-            if not turn.cancelled():
+            if not waiter.cancelled():
                 self._release()
             raise
 
     def _release(self) -> None:
-        self._busy = False
-        # Not at once: the caller's next request gets into the queue first, ahead of polite ones.
-        if self._waiting:
-            self._loop.call_soon(self._hand_over)
+        self._locked = False
+        # The delay lets the owner's next request join the queue, ahead of those of low priority.
+        if self._waiters:
+            self._loop.call_soon(self._wake_next)
 
-    def _hand_over(self) -> None:
-        while self._waiting and not self._busy:
-            if not (turn := heapq.heappop(self._waiting)[2]).done():
-                self._busy = True
-                turn.set_result(None)
+    def _wake_next(self) -> None:
+        while self._waiters and not self._locked:
+            if not (waiter := heapq.heappop(self._waiters)[2]).done():
+                self._locked = True
+                waiter.set_result(None)
 
 
-class _Turn:
-    __slots__ = ("_delay", "_turns")
+class _Acquired:
+    __slots__ = ("_lock", "_priority")
 
-    def __init__(self, turns: PriorityLock, delay: float) -> None:
-        self._turns = turns
-        self._delay = delay
+    def __init__(self, lock: PriorityLock, priority: float) -> None:
+        self._lock = lock
+        self._priority = priority
 
     async def __aenter__(self) -> None:
-        turns = self._turns
-        if turns._busy or turns._waiting or self._delay > 0:
-            await turns._wait(self._delay)
-        turns._busy = True
+        lock = self._lock
+        if lock._locked or lock._waiters or self._priority == LOW:
+            await lock._wait(self._priority)
+        lock._locked = True
 
     async def __aexit__(self, *_: object) -> None:
-        self._turns._release()
+        self._lock._release()

@@ -9,11 +9,12 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-# It leads the process group, and ends it when its input closes, as even `kill -9` of us does.
-# It is told the program's id, since some, such as `timeout`, make a group of their own.
+# A shell leads the process group, and kills it when the shell's input closes. That happens even if
+# this process gets SIGKILL. The shell is also told the program's id, because some programs, such
+# as `timeout`, make a group of their own.
 _SCRIPT = "trap '' HUP INT TERM; echo; read p; read _; kill -s KILL -- ${p:+-$p $p} 0 2>&-"
-_GUARD = ("/bin/sh", "-c", _SCRIPT)
-_LOOK_EVERY = 0.02
+_LEADER = ("/bin/sh", "-c", _SCRIPT)
+_POLL_INTERVAL = 0.02
 
 
 class ProcessGroup:
@@ -21,28 +22,28 @@ class ProcessGroup:
 
     def __init__(self, command: Sequence[str], **options: Any) -> None:
         pipe = subprocess.PIPE
-        self._guard = guard = subprocess.Popen(
-            _GUARD, stdin=pipe, stdout=pipe, bufsize=0, process_group=0
+        self._leader = leader = subprocess.Popen(
+            _LEADER, stdin=pipe, stdout=pipe, bufsize=0, process_group=0
         )
-        assert guard.stdin
-        assert guard.stdout
-        self._groups = [guard.pid]
-        # What the program starts inherits `held`, so its end tells when they have all gone.
-        self._witness, held = os.pipe()
+        assert leader.stdin
+        assert leader.stdout
+        self._groups = [leader.pid]
+        # The program and its descendants inherit this pipe, so it closes when all have ended.
+        self._exit_pipe, inherited = os.pipe()
         try:
-            with guard.stdout:
-                # From here on, a signal to the group leaves the guard standing.
-                guard.stdout.readline()
+            with leader.stdout:
+                # Once the leader has printed its line, it ignores SIGTERM.
+                leader.stdout.readline()
             options.setdefault("stdin", subprocess.DEVNULL)
-            options["pass_fds"] = (held, *options.get("pass_fds", ()))
-            self.process = subprocess.Popen(command, process_group=guard.pid, **options)
+            options["pass_fds"] = (inherited, *options.get("pass_fds", ()))
+            self.process = subprocess.Popen(command, process_group=leader.pid, **options)
             self._groups.append(self.process.pid)
-            guard.stdin.write(b"%d\n" % self.process.pid)
+            leader.stdin.write(b"%d\n" % self.process.pid)
         except BaseException:
-            self._dismiss_guard()
+            self._kill_group()
             raise
         finally:
-            os.close(held)
+            os.close(inherited)
 
     @property
     def pid(self) -> int:
@@ -58,41 +59,41 @@ class ProcessGroup:
         return f"was ended by signal {-code} ({(signal.strsignal(-code) or 'unknown').lower()})"
 
     async def wait(self) -> int:
-        """The exit code; or the signal's number, negated."""
+        """Returns the exit code, or the negated number of the signal that ended it."""
         while (code := self.process.poll()) is None:  # noqa: ASYNC110
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_POLL_INTERVAL)
         return code
 
     async def end(self, grace: float = 0.0) -> None:
         """Ends the group: by SIGTERM, and after `grace` or when cancelled by SIGKILL."""
         try:
-            if grace and self._guard.returncode is None:
+            if grace and self._leader.returncode is None:
                 self._signal(signal.SIGTERM)
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._wait_for_all(), grace)
         finally:
             self.process.kill()
-            self._dismiss_guard()
+            self._kill_group()
         await self.wait()
 
     async def _wait_for_all(self) -> None:
         """A shell dies at once, and the program that it runs may need longer."""
         await self.wait()
         poll = select.poll()
-        poll.register(self._witness)
+        poll.register(self._exit_pipe)
         while not poll.poll(0):  # noqa: ASYNC110
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_POLL_INTERVAL)
 
     def _signal(self, number: int) -> None:
-        # Until the guard has been waited for, no other group can get its id.
+        # Until the leader has been waited for, no other group can get its id.
         for group in self._groups:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(group, number)
 
-    def _dismiss_guard(self) -> None:
-        assert self._guard.stdin
-        if self._guard.returncode is None:
+    def _kill_group(self) -> None:
+        assert self._leader.stdin
+        if self._leader.returncode is None:
             self._signal(signal.SIGKILL)
-            self._guard.stdin.close()
-            self._guard.wait()
-            os.close(self._witness)
+            self._leader.stdin.close()
+            self._leader.wait()
+            os.close(self._exit_pipe)

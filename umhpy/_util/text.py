@@ -15,9 +15,9 @@ SECRET_KEY = (
 _SECRET_KEY = re.compile(f"{SECRET_KEY}$", re.IGNORECASE)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
-# Process-wide, as logging is. The set before the newest stays for errors that are under way.
+# Process-wide, as logging is. The previous config's secrets stay, for errors that come late.
 _secrets: deque[set[str]] = deque(maxlen=2)
-# Across both sets, because one secret may be part of another.
+# The longest is masked first, because one secret may be part of another.
 _longest_first: list[str] = []
 
 

@@ -19,7 +19,7 @@ class DeviceState(Protocol):
     """As on a `Device`."""
 
     changed: Signal
-    in_use: asyncio.Lock
+    write_lock: asyncio.Lock
 
     @property
     def error(self) -> str | None: ...
@@ -85,7 +85,7 @@ class LocalAccess:
                 raise Withdrawn
             await driver.write(tags, name, raw)
 
-        await self._device.request(tags, work, urgent=True, patience=2)
+        await self._device.request(tags, work, urgent=True, timeouts=2)
 
 
 def _raw(tags: AnyTags, name: str, results: Results) -> Value | TagError:

@@ -24,9 +24,9 @@ class Heartbeat:
     async def run(self, poll_clock: PollClock, wake: Callable[[], None]) -> None:
         spec, clock = self._wire.table.configured, asyncio.get_running_loop().time
         interval = spec.tags[self.name].interval or spec.read.interval
-        with poll_clock.pace(interval) as pace:
+        with poll_clock.timer(interval) as timer:
             for beat in itertools.count():
-                await pace.beat()
+                await timer.wait()
                 before = self.has_beaten, self.problem
                 try:
                     target = WritableTag(self._wire.table.spec, self.name)

@@ -59,12 +59,12 @@ class HoldReconciler:
             return
         device = self._wire.device
         with (
-            poll_clock.pace(self.interval) as pace,
-            device.changed.calling(lambda: None if device.error else pace.wake_at(0)),
+            poll_clock.timer(self.interval) as timer,
+            device.changed.calling(lambda: None if device.error else timer.wake_at(0)),
         ):
             async with asyncio.TaskGroup() as tasks:
                 while True:
-                    await pace.beat()
+                    await timer.wait()
                     before = self._summary()
                     try:
                         await self._cycle(tasks)

@@ -71,7 +71,7 @@ class WriteFlow(BuiltinWorker[WriteConfig, WriteSeen | None]):
         beats = [Heartbeat(name, wire) for name, rule in tags.items() if rule.mode == "heartbeat"]
         self._parts = config, keeper, locker, beats
         self.wake()
-        async with config.device.in_use:
+        async with config.device.write_lock:
             try:
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(WriteExecutor(config.service, queue, wire).run())

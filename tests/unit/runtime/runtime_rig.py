@@ -15,11 +15,11 @@ def virtual(test):
     @functools.wraps(test)
     def plain(*args, **kwargs):
         async def main():
-            complaints = []
-            asyncio.get_running_loop().set_exception_handler(lambda _, c: complaints.append(c))
+            errors = []
+            asyncio.get_running_loop().set_exception_handler(lambda _, c: errors.append(c))
             await test(*args, **kwargs)
             assert asyncio.all_tasks() == {asyncio.current_task()}
-            assert not complaints
+            assert not errors
 
         testing.run(main())
 
@@ -38,7 +38,7 @@ async def forever():
     await asyncio.Event().wait()
 
 
-async def deaf(times=1):
+async def ignore_cancellation(times=1):
     """Hangs, and goes on hanging after that many cancellations."""
     for _ in range(times):
         with contextlib.suppress(asyncio.CancelledError):
@@ -46,7 +46,7 @@ async def deaf(times=1):
     await forever()
 
 
-class Watched(Supervisor):
+class InspectedSupervisor(Supervisor):
     def __init__(self, worker, config=None):
         super().__init__(worker, config, watchdog=None)
 
@@ -65,7 +65,7 @@ class Watched(Supervisor):
 
 @dataclass(eq=False)
 class Script:
-    """What a `Puppet` does. Tests change it in place, which is no change of config."""
+    """What a `ScriptedWorker` does. Tests change it in place, which is no change of config."""
 
     verdict: object = field(default_factory=lambda: Running("fine"))
     children: dict = field(default_factory=dict)
@@ -83,7 +83,7 @@ class Script:
             await hook()
 
 
-class Puppet(Worker):
+class ScriptedWorker(Worker):
     async def observe(self):
         script = self.config
         script.worker = self
@@ -105,13 +105,13 @@ class Puppet(Worker):
         await self.config.play("close")
 
 
-class Flowing(Puppet):
+class WithDataLoop(ScriptedWorker):
     async def run(self):
         await self.config.play("run")
         await forever()
 
 
-class Winding(Puppet):
+class WithStopCycles(ScriptedWorker):
     """It stops once its script's verdict is `Stopped`."""
 
     @staticmethod
@@ -119,11 +119,11 @@ class Winding(Puppet):
         return s.seen if s.seen.do or s.seen.health != "healthy" else Running("not yet")
 
 
-def puppet(kind=Puppet, /, **attributes):
+def worker_class(kind=ScriptedWorker, /, **attributes):
     return type(kind.__name__, (kind,), attributes)
 
 
-def family(kind=Puppet, /, **scripts):
+def parent_of(kind=ScriptedWorker, /, **scripts):
     return Script(children={name: Child(kind, script) for name, script in scripts.items()})
 
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 import pytest
 from runtime_rig import (
     STOPPED,
-    Puppet,
+    InspectedSupervisor,
     Script,
-    Watched,
-    deaf,
-    family,
+    ScriptedWorker,
     forever,
     gaps,
+    ignore_cancellation,
     now,
+    parent_of,
     virtual,
 )
 
@@ -33,7 +33,7 @@ ERRORS = {
     "exit": SystemExit,
     "stray cancellation": asyncio.CancelledError,
 }
-HANGS = {"hang": forever, "deaf hang": deaf}
+HANGS = {"hang": forever, "ignore_cancellation hang": ignore_cancellation}
 JUNK = {"None": None, "a class": Running, "no words": Running(7)}
 PLAIN = ["__init__", "children", "decide", "decide_stop"]
 WAITING = ["observe", "action", "run", "close"]
@@ -106,12 +106,14 @@ async def test_a_fault_degrades_its_worker_and_the_ancestors_only_and_it_recover
     where, how, caplog
 ):
     bug, sibling, uncle = Bug(where, how), Script(), Script()
-    parent = Script(children={"buggy": Child(Buggy, bug), "sibling": Child(Puppet, sibling)})
-    async with Watched(Puppet, family(parent=parent, uncle=uncle)) as tree:
+    parent = Script(
+        children={"buggy": Child(Buggy, bug), "sibling": Child(ScriptedWorker, sibling)}
+    )
+    async with InspectedSupervisor(ScriptedWorker, parent_of(parent=parent, uncle=uncle)) as tree:
         if where in ("decide_stop", "close"):
             # A worker on its way out is no longer listed, so its fault reaches no ancestor.
             await tree.reaches("running")
-            listed, parent.children = parent.children, {"sibling": Child(Puppet, sibling)}
+            listed, parent.children = parent.children, {"sibling": Child(ScriptedWorker, sibling)}
             await until(lambda: caplog.records)
             assert tree.degraded() == ({"parent/buggy"} if where == "decide_stop" else set())
             await until(lambda: "parent/buggy" not in tree.states(), within=4.1)
@@ -211,7 +213,7 @@ async def test_in_any_tree_health_is_proven_and_nothing_is_left_behind(seed, mon
     monkeypatch.setattr(random, "getrandbits", dice.getrandbits)
     world = World(dice)
     plan = world.plan()
-    async with Watched(Branch, plan) as tree:
+    async with InspectedSupervisor(Branch, plan) as tree:
         # Only the node knows which config a worker has been given but has not yet seen.
         nodes = tree._engine.nodes
 

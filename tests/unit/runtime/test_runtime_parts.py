@@ -10,23 +10,23 @@ from umhpy._util import text
 
 
 @virtual
-async def test_a_pace_skips_and_counts_the_beats_that_a_round_overran():
-    beats = []
-    with PollClock().pace(1) as pace:
+async def test_a_poll_timer_skips_and_counts_the_polls_that_a_slow_one_overran():
+    polls = []
+    with PollClock().timer(1) as timer:
         for work in [0.3, 2.5, 0, 0]:
-            await pace.beat()
-            beats.append(now())
+            await timer.wait()
+            polls.append(now())
             await asyncio.sleep(work)
-        assert pace.skipped == 2
-    assert beats == pytest.approx([0, 1, 4, 5], abs=0.01)
+        assert timer.skipped == 2
+    assert polls == pytest.approx([0, 1, 4, 5], abs=0.01)
 
 
 @virtual
-async def test_the_first_beat_of_a_pace_is_not_lost_to_another_pace():
-    metronome = PollClock()
-    with metronome.pace(60) as one, metronome.pace(60) as other:
-        await one.beat()
-        await other.beat()
+async def test_the_first_poll_of_a_timer_is_not_lost_to_another_timer():
+    clock = PollClock()
+    with clock.timer(60) as one, clock.timer(60) as other:
+        await one.wait()
+        await other.wait()
     assert now() < 1
 
 

@@ -6,7 +6,17 @@ from collections import Counter
 from dataclasses import dataclass
 
 import pytest
-from runtime_rig import Puppet, Script, Watched, family, forever, gaps, puppet, raising, virtual
+from runtime_rig import (
+    InspectedSupervisor,
+    Script,
+    ScriptedWorker,
+    forever,
+    gaps,
+    parent_of,
+    raising,
+    virtual,
+    worker_class,
+)
 
 from umhpy import (
     Child,
@@ -50,7 +60,7 @@ class KeepOpen(Worker):
 @virtual
 async def test_a_loop_restores_the_desired_state_without_being_told_of_the_change():
     valve = Valve()
-    async with Watched(KeepOpen, valve) as tree:
+    async with InspectedSupervisor(KeepOpen, valve) as tree:
         await tree.reaches("running")
         valve.open = False
         assert await until(lambda: valve.open) <= 1.01
@@ -59,7 +69,7 @@ async def test_a_loop_restores_the_desired_state_without_being_told_of_the_chang
 
 @virtual
 async def test_a_failed_action_only_delays_convergence():
-    async with Watched(KeepOpen, Valve(lose=3)) as tree:
+    async with InspectedSupervisor(KeepOpen, Valve(lose=3)) as tree:
         await tree.reaches("degraded")
         assert tree["root"].reason == "open failed: OSError: no answer"
         assert await tree.reaches("running") < 3
@@ -69,7 +79,7 @@ async def test_a_failed_action_only_delays_convergence():
 async def test_after_a_restart_a_loop_observes_again_and_repeats_nothing():
     valve = Valve()
     for _ in range(2):
-        async with Watched(KeepOpen, valve) as tree:
+        async with InspectedSupervisor(KeepOpen, valve) as tree:
             assert tree["root"].state == "starting"
             await tree.reaches("running")
     assert valve.commands == 1
@@ -79,7 +89,7 @@ async def test_after_a_restart_a_loop_observes_again_and_repeats_nothing():
 async def test_other_loops_keep_their_pace_while_one_hangs_and_one_raises():
     fine = Script()
     hung, broken = Script(hooks={"observe": forever}), Script(hooks={"observe": raising(OSError)})
-    async with Watched(Puppet, family(hung=hung, broken=broken, fine=fine)):
+    async with InspectedSupervisor(ScriptedWorker, parent_of(hung=hung, broken=broken, fine=fine)):
         await asyncio.sleep(10.5)
     assert fine.times("observe") == pytest.approx(range(11), abs=0.01)
 
@@ -87,15 +97,15 @@ async def test_other_loops_keep_their_pace_while_one_hangs_and_one_raises():
 @virtual
 async def test_cycles_come_at_a_fixed_interval_and_do_not_drift():
     script = Script(hooks={"observe": lambda: asyncio.sleep(0.1)})
-    async with Watched(puppet(interval=0.25), script):
+    async with InspectedSupervisor(worker_class(interval=0.25), script):
         await asyncio.sleep(99.9)
     assert script.times("observe") == pytest.approx([n / 4 for n in range(400)], abs=0.01)
 
 
 @virtual
-async def test_over_a_thousand_workers_of_one_interval_run_in_shifts_that_do_not_drift():
+async def test_over_a_thousand_workers_of_one_interval_run_in_groups_that_do_not_drift():
     scripts = {f"w{n}": Script() for n in range(2100)}
-    async with Watched(Puppet, family(puppet(interval=8), **scripts)):
+    async with InspectedSupervisor(ScriptedWorker, parent_of(worker_class(interval=8), **scripts)):
         await asyncio.sleep(39.9)
     late = [tuple(round(t) for t in s.times("observe") if t > 15) for s in scripts.values()]
     assert Counter(late) == {(16, 24, 32): 1000, (20, 28, 36): 1000, (18, 26, 34): 100}
@@ -104,7 +114,7 @@ async def test_over_a_thousand_workers_of_one_interval_run_in_shifts_that_do_not
 @virtual
 async def test_wake_ups_bring_a_cycle_sooner_and_coalesce():
     script = Script()
-    async with Watched(Puppet, script):
+    async with InspectedSupervisor(ScriptedWorker, script):
         await asyncio.sleep(0.3)
         for _ in range(50):
             script.worker.wake()
@@ -115,7 +125,7 @@ async def test_wake_ups_bring_a_cycle_sooner_and_coalesce():
 @virtual
 async def test_a_wake_up_during_a_cycle_is_not_lost_and_starts_no_second_one():
     script = Script(hooks={"observe": lambda: asyncio.sleep(0.2)})
-    async with Watched(Puppet, script):
+    async with InspectedSupervisor(ScriptedWorker, script):
         await asyncio.sleep(0.1)
         script.worker.wake()
         await asyncio.sleep(0.8)
@@ -148,7 +158,7 @@ class Tripped(Verdict):
 async def test_each_state_has_a_health_a_reason_and_an_effect_on_the_parent(
     verdict, state, health, parent
 ):
-    async with Watched(Puppet, family(child=Script(verdict))) as tree:
+    async with InspectedSupervisor(ScriptedWorker, parent_of(child=Script(verdict))) as tree:
         await asyncio.sleep(2)
         report = tree["child"]
         assert (report.state, report.health, report.reason) == (state, health, verdict.reason)
@@ -157,15 +167,17 @@ async def test_each_state_has_a_health_a_reason_and_an_effect_on_the_parent(
 
 @virtual
 async def test_a_worker_is_not_healthy_until_it_has_been_observed():
-    async with Watched(Puppet, Script(hooks={"observe": lambda: asyncio.sleep(2)})) as tree:
+    async with InspectedSupervisor(
+        ScriptedWorker, Script(hooks={"observe": lambda: asyncio.sleep(2)})
+    ) as tree:
         assert tree["root"].reason == "not observed yet"
         assert await tree.reaches("running") >= 2
 
 
 @virtual
 async def test_a_worker_cannot_be_declared_healthy_from_the_start():
-    script = family(puppet(initial=Running("trust me")), child=Script())
-    async with Watched(Puppet, script) as tree:
+    script = parent_of(worker_class(initial=Running("trust me")), child=Script())
+    async with InspectedSupervisor(ScriptedWorker, script) as tree:
         await asyncio.sleep(1)
         assert tree.states() == {"root": "degraded"}
         assert "initial must be" in tree["root"].reason
@@ -177,7 +189,7 @@ async def test_a_new_config_takes_health_away_at_once_and_an_equal_one_does_not(
     async def anything(config):
         return Running(f"saw {config}")
 
-    async with Watched(anything, [1]) as tree:
+    async with InspectedSupervisor(anything, [1]) as tree:
         await tree.reaches("running")
         tree.configure([1])
         assert tree["root"].health == "healthy"
@@ -191,7 +203,7 @@ async def test_a_new_config_takes_health_away_at_once_and_an_equal_one_does_not(
 @virtual
 async def test_starting_for_too_long_is_degraded(interval):
     script = Script(Starting("warming up"))
-    async with Watched(puppet(interval=interval), script) as tree:
+    async with InspectedSupervisor(worker_class(interval=interval), script) as tree:
         assert 10 <= await tree.reaches("degraded") <= 11.1
         assert tree["root"].reason == "still starting after 10 s: warming up"
         script.verdict = Running("warm")
@@ -201,12 +213,12 @@ async def test_starting_for_too_long_is_degraded(interval):
 @virtual
 async def test_the_children_that_a_parent_lists_are_started_and_the_others_stopped():
     leaf = Script()
-    root = family(a=family(leaf=leaf))
-    async with Watched(Puppet, root) as tree:
+    root = parent_of(a=parent_of(leaf=leaf))
+    async with InspectedSupervisor(ScriptedWorker, root) as tree:
         await tree.reaches("running")
         parents = [(path, report.parent) for path, report in tree.reports().items()]
         assert parents == [("root", None), ("a", "root"), ("a/leaf", "a")]
-        root.children = {"b": Child(Puppet, Script())}
+        root.children = {"b": Child(ScriptedWorker, Script())}
         await until(lambda: tree.states() == {"root": "running", "b": "running"})
         assert len(leaf.times("close")) == 1
 
@@ -214,7 +226,7 @@ async def test_the_children_that_a_parent_lists_are_started_and_the_others_stopp
 @virtual
 async def test_a_degraded_child_shows_on_every_ancestor_with_its_cause_at_once():
     leaf = Script()
-    async with Watched(Puppet, family(press=family(link=leaf))) as tree:
+    async with InspectedSupervisor(ScriptedWorker, parent_of(press=parent_of(link=leaf))) as tree:
         await asyncio.sleep(1.2)
         leaf.verdict = Degraded("refused")
         leaf.worker.wake()
@@ -224,8 +236,8 @@ async def test_a_degraded_child_shows_on_every_ancestor_with_its_cause_at_once()
 
 @virtual
 async def test_the_supervisor_does_not_degrade_a_parent_for_it():
-    careless = puppet(decide=staticmethod(lambda s: Running("all is well")))
-    async with Watched(careless, family(child=Script(Degraded("broken")))) as tree:
+    careless = worker_class(decide=staticmethod(lambda s: Running("all is well")))
+    async with InspectedSupervisor(careless, parent_of(child=Script(Degraded("broken")))) as tree:
         await asyncio.sleep(5)
         assert tree.states() == {"root": "running", "child": "degraded"}
 
@@ -237,7 +249,7 @@ def test_a_parents_reason_names_the_first_cause_and_counts_the_others():
 
 @virtual
 async def test_a_report_is_valid_past_the_next_cycle_and_runs_out_when_cycles_cease(monkeypatch):
-    async with Watched(Puppet, Script()) as tree:
+    async with InspectedSupervisor(ScriptedWorker, Script()) as tree:
         await asyncio.sleep(5.5)
         assert tree["root"].valid_until_ms > time.time() * 1000 + 1000
         # What a blocked event loop does: the clock moves, and no cycle runs.
@@ -249,7 +261,9 @@ async def test_a_report_is_valid_past_the_next_cycle_and_runs_out_when_cycles_ce
 
 @virtual
 async def test_a_reason_is_one_line_of_bounded_length():
-    async with Watched(Puppet, Script(Degraded("a\nb\x1b" + "c" * 9000))) as tree:
+    async with InspectedSupervisor(
+        ScriptedWorker, Script(Degraded("a\nb\x1b" + "c" * 9000))
+    ) as tree:
         await tree.reaches("degraded")
         assert tree["root"].reason.startswith(r"a\nb\x1bc")
         assert len(tree["root"].reason) == 500
@@ -258,7 +272,7 @@ async def test_a_reason_is_one_line_of_bounded_length():
 @virtual
 async def test_changed_returns_when_a_report_changes_and_not_before():
     script = Script()
-    async with Watched(Puppet, script) as tree:
+    async with InspectedSupervisor(ScriptedWorker, script) as tree:
         await tree.reaches("running")
         waiter = asyncio.create_task(tree.changed())
         await asyncio.sleep(5)
@@ -281,7 +295,7 @@ async def test_a_monitor_has_no_neutral_state_so_it_starts_degraded():
 
     assert (disk.__name__, disk.__doc__) == ("disk", "Watches the disk.")
     free = {"bytes": 1, "delay": 1}
-    async with Watched(disk, free) as tree:
+    async with InspectedSupervisor(disk, free) as tree:
         assert (tree["root"].state, tree["root"].reason) == ("degraded", "not checked yet")
         await tree.reaches("running")
         free["bytes"] = 0

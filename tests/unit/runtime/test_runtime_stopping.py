@@ -6,19 +6,19 @@ import contextlib
 import pytest
 from runtime_rig import (
     STOPPED,
-    Flowing,
-    Puppet,
+    InspectedSupervisor,
     Script,
-    Watched,
-    Winding,
-    deaf,
-    family,
+    ScriptedWorker,
+    WithDataLoop,
+    WithStopCycles,
     forever,
+    ignore_cancellation,
     now,
-    puppet,
+    parent_of,
     raising,
     sleeping,
     virtual,
+    worker_class,
 )
 
 from umhpy import Child, Running, Stopping
@@ -38,12 +38,12 @@ async def test_children_start_in_order_and_stop_in_reverse_each_after_its_own():
             await asyncio.sleep(0.01)
             events.append(("close", name))
 
-        made = family(**children)
+        made = parent_of(**children)
         made.hooks = {"observe": observe, "close": close}
         return made
 
     root = script("root", c=script("c"), a=script("a", leaf=script("leaf")), b=script("b"))
-    async with Watched(Puppet, root) as tree:
+    async with InspectedSupervisor(ScriptedWorker, root) as tree:
         await tree.reaches("running")
     assert [name for what, name in events if what == "start"] == ["root", "c", "a", "b", "leaf"]
     assert [name for what, name in events if what == "close"] == ["b", "leaf", "a", "c", "root"]
@@ -57,22 +57,22 @@ async def test_decide_stop_acts_until_it_says_stopped_and_close_comes_last():
             script.verdict = STOPPED
 
     script = Script(hooks={"act": act})
-    async with Watched(Winding, script) as tree:
+    async with InspectedSupervisor(WithStopCycles, script) as tree:
         await tree.reaches("running")
-        script.verdict = Stopping("draining", do=Puppet.act)
+        script.verdict = Stopping("draining", do=ScriptedWorker.act)
         script.calls.clear()
     assert [what for what, _ in script.calls] == ["observe", "act"] * 3 + ["observe", "close"]
 
 
-@pytest.mark.parametrize("hang", [forever, deaf])
+@pytest.mark.parametrize("hang", [forever, ignore_cancellation])
 @virtual
 async def test_a_stop_ends_by_its_deadline_and_everyone_gets_to_close(hang):
-    kind = type("Both", (Winding, Flowing), {})
-    scripts = {name: Script(Running("busy", do=Puppet.act)) for name in "abcdef"}
+    kind = type("Both", (WithStopCycles, WithDataLoop), {})
+    scripts = {name: Script(Running("busy", do=ScriptedWorker.act)) for name in "abcdef"}
     for script in scripts.values():
         script.hooks = dict.fromkeys(["observe", "act", "run", "close"], hang)
-    root = family(kind, **scripts)
-    async with Watched(puppet(stop_timeout=2), root):
+    root = parent_of(kind, **scripts)
+    async with InspectedSupervisor(worker_class(stop_timeout=2), root):
         await asyncio.sleep(1)
     assert now() - 1 <= 2.05
     assert all(len(script.times("close")) == 1 for script in [root, *scripts.values()])
@@ -85,10 +85,10 @@ async def test_a_stop_action_that_swallows_its_cancellation_is_not_run_again():
             await forever()
 
     child = Script(hooks={"act": act})
-    root = family(Winding, child=child)
-    async with Watched(Puppet, root) as tree:
+    root = parent_of(WithStopCycles, child=child)
+    async with InspectedSupervisor(ScriptedWorker, root) as tree:
         await asyncio.sleep(0.5)
-        root.children, child.verdict = {}, Stopping("draining", do=Puppet.act)
+        root.children, child.verdict = {}, Stopping("draining", do=ScriptedWorker.act)
         root.worker.wake()
         await asyncio.sleep(20)
         assert tree.states() == {"root": "running"}
@@ -104,22 +104,22 @@ async def test_a_stray_cancellation_in_a_stop_action_is_retried():
         script.verdict = STOPPED
 
     script = Script(hooks={"act": act})
-    async with Watched(Winding, script) as tree:
+    async with InspectedSupervisor(WithStopCycles, script) as tree:
         await tree.reaches("running")
-        script.verdict = Stopping("draining", do=Puppet.act)
+        script.verdict = Stopping("draining", do=ScriptedWorker.act)
     assert script.verdict == STOPPED
 
 
 @virtual
 async def test_an_observation_that_ends_during_a_stop_starts_nothing():
-    root = family(slow=Script(hooks={"close": sleeping(1)}))
+    root = parent_of(slow=Script(hooks={"close": sleeping(1)}))
     late = Script()
-    async with Watched(Puppet, root) as tree:
+    async with InspectedSupervisor(ScriptedWorker, root) as tree:
         await asyncio.sleep(0.5)
         root.hooks["observe"] = sleeping(0.5)
-        root.verdict = Running("busy", do=Puppet.act)
+        root.verdict = Running("busy", do=ScriptedWorker.act)
         await asyncio.sleep(0.7)
-        root.children = {"late": Child(Puppet, late)}
+        root.children = {"late": Child(ScriptedWorker, late)}
     assert tree.reports() == {}
     assert not late.calls
     assert not root.times("act")
@@ -128,8 +128,8 @@ async def test_an_observation_that_ends_during_a_stop_starts_nothing():
 @virtual
 async def test_a_child_that_was_already_leaving_does_not_outlast_the_supervisor():
     child = Script()
-    root = family(puppet(Winding, stop_timeout=600), child=child)
-    async with Watched(Puppet, root) as tree:
+    root = parent_of(worker_class(WithStopCycles, stop_timeout=600), child=child)
+    async with InspectedSupervisor(ScriptedWorker, root) as tree:
         await tree.reaches("running")
         root.children = {}
         await tree.reaches("stopping", "child")
@@ -142,9 +142,9 @@ async def test_a_child_that_was_already_leaving_does_not_outlast_the_supervisor(
 @virtual
 async def test_cancelling_a_stop_hurries_it_and_still_closes_every_worker():
     first, last = Script(), Script(hooks={"close": forever})
-    root = family(Flowing, first=first, last=last)
+    root = parent_of(WithDataLoop, first=first, last=last)
     with pytest.raises(TimeoutError):
-        async with asyncio.timeout(1.5), Watched(Puppet, root) as tree:
+        async with asyncio.timeout(1.5), InspectedSupervisor(ScriptedWorker, root) as tree:
             await asyncio.sleep(1)
     assert now() < 1.6
     assert tree.reports() == {}
@@ -154,9 +154,12 @@ async def test_cancelling_a_stop_hurries_it_and_still_closes_every_worker():
 @pytest.mark.parametrize("cancel_after", [1.001, 1.003])
 @virtual
 async def test_cancelling_a_stop_that_is_ending_a_stubborn_close_leaves_no_task(cancel_after):
-    script = Script(hooks={"close": lambda: deaf(2)})
+    script = Script(hooks={"close": lambda: ignore_cancellation(2)})
     with pytest.raises(TimeoutError):
-        async with asyncio.timeout(1 + cancel_after), Watched(puppet(stop_timeout=1), script):
+        async with (
+            asyncio.timeout(1 + cancel_after),
+            InspectedSupervisor(worker_class(stop_timeout=1), script),
+        ):
             await asyncio.sleep(1)
     assert asyncio.all_tasks() == {asyncio.current_task()}
 
@@ -164,10 +167,10 @@ async def test_cancelling_a_stop_that_is_ending_a_stubborn_close_leaves_no_task(
 @virtual
 async def test_a_successor_starts_only_once_its_predecessor_has_closed():
     old, new = Script(hooks={"close": sleeping(1.5)}), Script()
-    root = family(child=old)
-    async with Watched(Puppet, root) as tree:
+    root = parent_of(child=old)
+    async with InspectedSupervisor(ScriptedWorker, root) as tree:
         await tree.reaches("running")
-        root.children = {"child": Child(Flowing, new)}
+        root.children = {"child": Child(WithDataLoop, new)}
         await tree.reaches("starting")
         assert tree["root"].reason == "child: its predecessor is still stopping"
         await tree.reaches("running")
@@ -176,8 +179,8 @@ async def test_a_successor_starts_only_once_its_predecessor_has_closed():
 
 @virtual
 async def test_a_removed_child_that_is_slow_to_stop_does_not_keep_the_others_running():
-    root = family(quick=Script(), slow=Script(hooks={"close": forever}))
-    async with Watched(Puppet, root) as tree:
+    root = parent_of(quick=Script(), slow=Script(hooks={"close": forever}))
+    async with InspectedSupervisor(ScriptedWorker, root) as tree:
         await tree.reaches("running")
         root.children = {}
         await until(lambda: "quick" not in tree.states(), within=1.1)
@@ -191,13 +194,15 @@ async def test_a_config_that_comes_during_a_stop_is_ignored():
         states.append(tree["root"].state)
 
     states = []
-    async with Watched(Puppet, Script(hooks={"close": close})) as tree:
+    async with InspectedSupervisor(ScriptedWorker, Script(hooks={"close": close})) as tree:
         await tree.reaches("running")
     assert states == ["stopping"]
 
 
 @virtual
 async def test_a_failure_to_close_is_logged(caplog):
-    async with Watched(Puppet, Script(hooks={"close": raising(OSError("stuck"))})) as tree:
+    async with InspectedSupervisor(
+        ScriptedWorker, Script(hooks={"close": raising(OSError("stuck"))})
+    ) as tree:
         await tree.reaches("running")
     assert caplog.messages == ["root: close failed: OSError: stuck"]

@@ -5,7 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from runtime_rig import Puppet, Script, family, now, puppet, virtual
+from runtime_rig import Script, ScriptedWorker, now, parent_of, virtual, worker_class
 
 from umhpy import Degraded, Running, Worker, testing
 
@@ -27,7 +27,7 @@ async def test_until_gives_the_time_it_took_or_fails_at_its_deadline():
         await testing.until(lambda: False, within=2)
 
 
-class Shelf(Worker):
+class Counter(Worker):
     async def observe(self):
         return self.config
 
@@ -47,23 +47,23 @@ class Shelf(Worker):
 
 @virtual
 async def test_assert_idempotent_passes_an_idempotent_action():
-    shelf = Shelf([])
-    await testing.assert_idempotent(shelf, Shelf.fill)
+    shelf = Counter([])
+    await testing.assert_idempotent(shelf, Counter.fill)
     assert shelf.config == [1]
 
 
-@pytest.mark.parametrize("action", [Shelf.append, Shelf.replace])
+@pytest.mark.parametrize("action", [Counter.append, Counter.replace])
 @virtual
 async def test_assert_idempotent_fails_an_action_that_adds_up(action):
     with pytest.raises(AssertionError, match=r"not idempotent: first \[1\], then \[1, 1\]"):
-        await testing.assert_idempotent(Shelf([]), action)
+        await testing.assert_idempotent(Counter([]), action)
 
 
 @pytest.mark.parametrize("interval", [1, 600])
 @virtual
 async def test_assert_degrades_with_child_passes_a_parent_that_passes_faults_on(interval):
-    root = family(puppet(interval=interval), a=Script(), b=Script())
-    await testing.assert_degrades_with_child(Puppet, root)
+    root = parent_of(worker_class(interval=interval), a=Script(), b=Script())
+    await testing.assert_degrades_with_child(ScriptedWorker, root)
     assert root.times("close")
 
 
@@ -88,14 +88,14 @@ def bears_a_grudge(s):
         (gives_no_cause, "ab", "does not pass on a fault of a"),
         (bears_a_grudge, "ab", "does not recover with a"),
         (lambda s: Degraded("no"), "ab", "does not become healthy"),
-        (Puppet.decide, "", "has no children"),
+        (ScriptedWorker.decide, "", "has no children"),
     ],
 )
 @virtual
 async def test_assert_degrades_with_child_says_what_a_parent_does_wrong(decide, names, complaint):
-    root = family(**{name: Script() for name in names})
+    root = parent_of(**{name: Script() for name in names})
     with pytest.raises(AssertionError, match=complaint):
-        await testing.assert_degrades_with_child(puppet(decide=staticmethod(decide)), root)
+        await testing.assert_degrades_with_child(worker_class(decide=staticmethod(decide)), root)
 
 
 def test_the_example_starts_its_pump_and_starts_it_again_after_a_trip(monkeypatch, capsys):

@@ -13,8 +13,8 @@ from umhpy._plans.messages import GRACE, Refusal, Result, Unreachable
 from umhpy._plugin.driver import Value
 from umhpy._plugin.names import mapped, one_segment
 from umhpy._plugin.step import StepContext, StepFailed
-from umhpy._runtime.actions import attempt
-from umhpy._runtime.shutdown import end_by
+from umhpy._runtime.actions import capture_error
+from umhpy._runtime.deadlines import wait_or_cancel
 from umhpy._util.errors import describe_exception, format_error
 from umhpy._util.text import sanitize
 
@@ -77,7 +77,7 @@ class StepExecution(StepContext):
                 self._post.change(lambda record: record.broken(self.index, self._broken))
 
         self._post.change(lambda record: record.but(keeping=(*record.keeping, self.index)))
-        self._kept.append(task := asyncio.create_task(attempt(work)))
+        self._kept.append(task := asyncio.create_task(capture_error(work)))
         task.add_done_callback(ended)
         return task
 
@@ -126,7 +126,7 @@ class StepExecution(StepContext):
     async def play(self) -> Result:
         """Raises nothing but its own cancellation."""
         clock = asyncio.get_running_loop().time
-        start, work = clock(), asyncio.create_task(attempt(self._run))
+        start, work = clock(), asyncio.create_task(capture_error(self._run))
         try:
             ends = [work, self._cut]
             await asyncio.wait(ends, timeout=self.task.timeout, return_when=asyncio.FIRST_COMPLETED)
@@ -140,7 +140,7 @@ class StepExecution(StepContext):
                 reason += f": {self._waiting_for}" * bool(self._waiting_for)
         finally:
             if work.cancel():
-                await end_by([work], clock() + GRACE + 1)
+                await wait_or_cancel([work], clock() + GRACE + 1)
         seconds = round(clock() - start, 3)
         return Result(
             state="failed" if reason else "passed", reason=sanitize(reason), seconds=seconds

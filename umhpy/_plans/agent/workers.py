@@ -13,7 +13,7 @@ from umhpy._plans.agent.service import AgentService
 from umhpy._plans.agent.step_execution import StepExecution, Work
 from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison
-from umhpy._runtime.shutdown import end_by
+from umhpy._runtime.deadlines import wait_or_cancel
 from umhpy._runtime.verdict import Degraded, Idle, Running, Verdict
 from umhpy._runtime.worker import Child, Snapshot
 
@@ -180,7 +180,7 @@ class Runner(BuiltinWorker[RunnerConfig, RunnerSeen]):
         clock = asyncio.get_running_loop().time
         while self._kept:
             if self._kept[-1].cancel():
-                await end_by(self._kept[-1:], clock() + KEPT_GRACE + 1)
+                await wait_or_cancel(self._kept[-1:], clock() + KEPT_GRACE + 1)
             self._kept.pop()
         self.config.post.change(Record.closed)
 
@@ -188,4 +188,4 @@ class Runner(BuiltinWorker[RunnerConfig, RunnerSeen]):
         """The record stays as it is, and the plan goes on from there at the next start."""
         playing = [self._playing[1]] if self._playing else []
         if tasks := [task for task in (*playing, *self._kept) if task.cancel()]:
-            await end_by(tasks, asyncio.get_running_loop().time() + 0.1)
+            await wait_or_cancel(tasks, asyncio.get_running_loop().time() + 0.1)
