@@ -61,6 +61,8 @@ def keys(prefix, node, definitions):
         if "$ref" in node:
             yield from keys(prefix, definitions[node["$ref"].rpartition("/")[2]], definitions)
         yield from (f"{prefix} = {choice}" for choice in node.get("enum", ()))
+        if prefix.startswith("route") and isinstance(node.get("const"), str):
+            yield f"{prefix} = {node['const']}"
         for name, inner in node.get("properties", {}).items():
             yield f"{prefix}.{name}"
             yield from keys(f"{prefix}.{name}", inner, definitions)
@@ -108,8 +110,6 @@ def routes():
     whole = description()
     for path, methods in whole["paths"].items():
         for method, keys_of in methods.items():
-            if method == "parameters":
-                continue
             yield (route := f"route {method.upper()} {path}")
             options = [p["name"] for p in keys_of.get("parameters", ()) if p.get("in") == "query"]
             yield from (f"{route}?{name}" for name in options)

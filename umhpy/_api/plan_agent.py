@@ -20,12 +20,14 @@ class PlanAgent:
         self._service: AgentService | None = None
 
     @property
+    def is_allowed(self) -> bool:
+        return self._services.config.plans.allow
+
+    @property
     def service(self) -> "AgentService | None":
         """None until the config allows plans, unless an earlier run has left a record."""
         services = self._services
-        if not self._service and (
-            services.config.plans.allow or (services.data_dir / _RECORD_FILE).exists()
-        ):
+        if not self._service and (self.is_allowed or (services.data_dir / _RECORD_FILE).exists()):
             from umhpy._plans.agent.service import AgentService
             from umhpy._plans.in_process_gateway import site_in
 
@@ -33,9 +35,7 @@ class PlanAgent:
         return self._service
 
     def children(self) -> dict[str, Child]:
-        if not (
-            (service := self.service) and (self._services.config.plans.allow or service.is_busy)
-        ):
+        if not ((service := self.service) and (self.is_allowed or service.is_busy)):
             return {}
         from umhpy._plans.agent.workers import Agent
 

@@ -1,4 +1,4 @@
-"""The worker that keeps the API listening."""
+"""The worker that keeps the API listening as the config says."""
 
 import contextlib
 import re
@@ -8,28 +8,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from umhpy._api.http import Server
+from umhpy._api.access import AccessPolicy
 from umhpy._api.plan_agent import PlanAgent
-from umhpy._api.routes import ROUTES
-from umhpy._api.routing import Router
+from umhpy._api.router import Router
+from umhpy._api.server import Server
 from umhpy._config.api_locator import CERTIFICATE_FILE, TOKEN_FILE, URL_FILE
 from umhpy._config.files import Stamp, stamp
 from umhpy._config.models import ApiSettings, ApiTls, split_listen
 from umhpy._gateway.instance import ExtraChildren
 from umhpy._gateway.services import Services
-from umhpy._runtime.builtin import BuiltinWorker
+from umhpy._runtime.builtin import BuiltinWorker, PerConfig
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.verdict import Degraded, Running, Starting, Verdict
 from umhpy._runtime.worker import Child, Snapshot
 from umhpy._util.atomic_file import write_atomically
 from umhpy._util.errors import format_error
 
-_ANY_HOST = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+# Where a client on this machine reaches a server that listens on all addresses.
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
 def children(services: Services) -> ExtraChildren:
-    """What lists the workers of the API and of the plan agent, for `gateway`."""
+    """Returns a function that lists the workers which this package adds to the instance."""
     agent = PlanAgent(services)
     return lambda: {
         "api": Child(ApiWorker, ApiConfig(services, agent, services.config.api)),
@@ -45,142 +46,158 @@ class ApiConfig:
 
 
 class ApiSeen(NamedTuple):
-    serving: ApiSettings | None
+    #: Whether the server listens as the current config says.
+    is_applied: bool
+    #: Where it listens, which may be as an earlier config said. It is empty before the first.
     url: str
     error: str | None
     has_new_certificate: bool
 
 
+class _Listener(NamedTuple):
+    server: Server
+    #: The `api.listen` that it was opened for. Its port may be 0, for any free one.
+    address: str
+    port: int
+
+
 class ApiWorker(BuiltinWorker[ApiConfig, ApiSeen]):
-    _server: Server | None = None
-    _serving: ApiSettings | None = None
-    _granted: tuple[ApiSettings, str] | None = None
+    # These two outlive a config, so that the API stays reachable if the next one cannot be applied.
+    _listener: _Listener | None = None
     _url = ""
-    _port = 0
-    _error: str | None = None
-    _stamps: tuple[Stamp, ...] = ()
+
+    _is_applied = PerConfig[bool]()
+    _token_in_force = PerConfig[str]()
+    _certificate_stamps = PerConfig[tuple[Stamp, Stamp] | None]()
+    _error = PerConfig[str | None]()
 
     async def observe(self) -> ApiSeen:
-        is_renewed = self._stamps != _stamps(self.config.settings.tls)
-        return ApiSeen(self._serving, self._url, self._error, is_renewed)
+        has_new_certificate = self._certificate_stamps != _stamps(self.config.settings.tls)
+        return ApiSeen(bool(self._is_applied), self._url, self._error, has_new_certificate)
 
     @staticmethod
     def decide(s: Snapshot[ApiConfig, ApiSeen]) -> Verdict:
-        seen, settings = s.seen, s.config.settings
-        if seen.serving != settings:
+        seen = s.seen
+        if not seen.is_applied:
             if seen.error:
-                still = f"; it still listens on {seen.url}" if seen.serving else ""
-                return Degraded(seen.error + still, do=ApiWorker.listen)
-            return Starting(f"opening {settings.listen}", do=ApiWorker.listen)
-        do = ApiWorker.renew if seen.has_new_certificate else None
+                fallback = f"; it still listens on {seen.url}" if seen.url else ""
+                return Degraded(seen.error + fallback, do=ApiWorker.listen)
+            return Starting(f"opening {s.config.settings.listen}", do=ApiWorker.listen)
+        do = ApiWorker.load_certificate if seen.has_new_certificate else None
         if seen.error:
-            return Degraded(f"{seen.error}; the certificate from before is still served", do)
+            return Degraded(f"{seen.error}; the previous certificate is still served", do)
         return Running(f"listening on {seen.url}", do)
 
     def compare(self, seen: ApiSeen) -> list[Comparison]:
         settings = self.config.settings
         return [
-            expect("listening on", settings.listen, seen.serving == settings, "nothing"),
+            expect("listening on", settings.listen, seen.is_applied, seen.url or "nothing"),
             Comparison("TLS", bool(settings.tls), seen.url.startswith("https")),
             Comparison("further tokens", len(settings.tokens), None),
         ]
 
     async def listen(self) -> None:
-        """Whatever fails, the API stays within reach as it was, so that the fault can be mended."""
-        services, settings, old = self.config.services, self.config.settings, self._serving
-        doing = f"keep a token in {services.data_dir}"
+        """Applies the tokens, the certificate and the address, in this order."""
+        services, settings = self.config.services, self.config.settings
         try:
-            token = (
-                settings.token.get_secret_value()
-                if settings.token
-                else _own_token(services.data_dir)
-            )
-            doing = f"listen on {settings.listen}"
-            if old and self._server and self._granted != (settings, token):
-                # A token that was taken away must not outlast this.
-                self._granted, where = (settings, token), {"listen": old.listen}
-                self._server.site = Router(
-                    services,
-                    self.config.plan_agent,
-                    settings.model_copy(update=where),
-                    token,
-                    ROUTES,
-                )
-                self._server.hang_up()
-            tls = self._context() or (self._server.tls if self._server and settings.tls else None)
-            if settings.tls and not tls:
-                return
-            if not (old and self._server and old.listen == settings.listen):
-                await self._move(
-                    Server(Router(services, self.config.plan_agent, settings, token, ROUTES)), old
-                )
+            token = _main_token(settings, services.data_dir)
         except (OSError, UnicodeError) as error:
-            self._error = f"cannot {doing}: {format_error(error)}"
+            self._error = f"cannot keep a token in {services.data_dir}: {format_error(error)}"
             return
-        assert self._server
-        host = split_listen(settings.listen)[0]
-        self._server.tls, self._serving = tls, settings
-        self._url = _url(settings, host, self._port)
-        with contextlib.suppress(OSError):
-            url = _url(settings, _ANY_HOST.get(host, host), self._port)
-            (services.data_dir / URL_FILE).write_text(url + "\n")
-
-    async def _move(self, new: Server, old: ApiSettings | None) -> None:
-        host, port = split_listen(self.config.settings.listen)
-        # The old one may be what is in the way, as from 127.0.0.1 to 0.0.0.0.
-        if old and self._server and port == self._port:
-            self._server.close()
+        old = self._listener
+        if old and self._token_in_force != token:
+            # This comes first, so that a revoked token stops working even if the rest fails.
+            # Whether reading needs a token depends on the address that is really open.
+            policy = AccessPolicy(settings.model_copy(update={"listen": old.address}), token)
+            old.server.application = Router(services, self.config.plan_agent, policy)
+            old.server.close_connections()
+            self._token_in_force = token
+        tls = self._read_certificate()
+        if settings.tls and not tls:
+            tls = old.server.tls if old else None
+            if not tls:
+                return
         try:
-            self._port = await new.listen(host, port)
+            if not self._listener or self._listener.address != settings.listen:
+                router = Router(services, self.config.plan_agent, AccessPolicy(settings, token))
+                self._listener = await self._open(Server(router))
+        except (OSError, UnicodeError) as error:
+            self._error = f"cannot listen on {settings.listen}: {format_error(error)}"
+            return
+        self._listener.server.tls, self._is_applied = tls, True
+        host, _ = split_listen(settings.listen)
+        self._url = _url(settings, host, self._listener.port)
+        with contextlib.suppress(OSError):
+            local_url = _url(settings, _LOOPBACK_OF.get(host, host), self._listener.port)
+            (services.data_dir / URL_FILE).write_text(local_url + "\n")
+
+    async def _open(self, server: Server) -> _Listener:
+        """Opens the configured address and closes the old one, which stays open on a failure."""
+        address, old = self.config.settings.listen, self._listener
+        host, port = split_listen(address)
+        # On the same port the old socket is in the way, as in a move from 127.0.0.1 to 0.0.0.0.
+        if old and old.port == port:
+            old.server.close()
+        try:
+            bound = await server.listen(host, port)
         except BaseException:
-            if old and self._server and port == self._port:
-                await self._server.listen(split_listen(old.listen)[0], port)
+            if old and old.port == port:
+                old_host, _ = split_listen(old.address)
+                await old.server.listen(old_host, port)
             raise
-        if self._server:
-            self._server.close()
-        self._server = new
+        if old:
+            old.server.close()
+        return _Listener(server, address, bound)
 
-    async def renew(self) -> None:
-        if (context := self._context()) and self._server:
-            self._server.tls = context
+    async def load_certificate(self) -> None:
+        if (context := self._read_certificate()) and self._listener:
+            self._listener.server.tls = context
 
-    def _context(self) -> ssl.SSLContext | None:
+    def _read_certificate(self) -> ssl.SSLContext | None:
+        """Returns None without `api.tls`, or if its files are unusable, as `_error` then says."""
         tls = self.config.settings.tls
-        self._stamps, self._error = _stamps(tls), None
+        self._certificate_stamps, self._error = _stamps(tls), None
         if not tls:
             return None
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        # With None, OpenSSL would ask for the password on the terminal.
+        password = tls.key_password.get_secret_value() if tls.key_password else ""
         try:
-            # With None, OpenSSL would ask for the password on the terminal.
-            password = tls.key_password.get_secret_value() if tls.key_password else ""
             context.load_cert_chain(tls.cert, tls.key, password)
         except ssl.SSLError:
-            self._error = "api.tls: cert, key and key_password are no PEM files that go together"
+            self._error = (
+                "api.tls: cert and key are not a matching PEM pair, or key_password is wrong"
+            )
+            return None
         except OSError as error:
             self._error = f"api.tls: cannot read cert or key: {format_error(error)}"
-        else:
-            with contextlib.suppress(OSError, IndexError):
-                # For the command line to trust. The file may hold the key as well.
-                own = _CERTIFICATE.findall(tls.cert.read_bytes())[0]
-                write_atomically(self.config.services.data_dir / CERTIFICATE_FILE, own + b"\n")
-        return None if self._error else context
+            return None
+        with contextlib.suppress(OSError):
+            # The command line trusts this copy. It leaves out the key, which the file may hold too.
+            if found := _CERTIFICATE.search(tls.cert.read_bytes()):
+                write_atomically(self.config.services.data_dir / CERTIFICATE_FILE, found[0] + b"\n")
+        return context
 
     async def close(self) -> None:
-        if self._server:
-            self._server.close()
+        if self._listener:
+            self._listener.server.close()
         with contextlib.suppress(OSError):
             (self.config.services.data_dir / URL_FILE).unlink()
 
 
-def _stamps(tls: ApiTls | None) -> tuple[Stamp, ...]:
-    return (stamp(tls.cert), stamp(tls.key or tls.cert)) if tls else ()
+def _stamps(tls: ApiTls | None) -> tuple[Stamp, Stamp] | None:
+    return (stamp(tls.cert), stamp(tls.key or tls.cert)) if tls else None
 
 
 def _url(settings: ApiSettings, host: str, port: int) -> str:
-    return f"{'https' if settings.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+    scheme = "https" if settings.tls else "http"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
-def _own_token(data_dir: Path) -> str:
+def _main_token(settings: ApiSettings, data_dir: Path) -> str:
+    """Returns `api.token`, or else the token in `data_dir`, which is made on first use."""
+    if settings.token:
+        return settings.token.get_secret_value()
     path = data_dir / TOKEN_FILE
     if not (path.exists() and path.read_bytes().strip()):
         write_atomically(path, secrets.token_urlsafe(32).encode() + b"\n")

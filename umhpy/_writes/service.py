@@ -5,8 +5,9 @@ import contextlib
 import sqlite3
 from collections.abc import Container, Iterator, Mapping
 from copy import copy
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from umhpy._config.specs import BridgeSpec
 from umhpy._plugin.driver import Value
@@ -33,7 +34,8 @@ class _StepRefused(WriteRejected):
         self.index = index
 
 
-class HeldValue(NamedTuple):
+@dataclass(frozen=True)
+class HeldValue:
     """The state of one tag that has mode hold, as the API shows it."""
 
     bridge: str

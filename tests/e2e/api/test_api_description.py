@@ -4,28 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from umhpy._api.routes import ROUTES
-
 
 @pytest.mark.timeout(400)
-def test_the_description_has_every_route_and_schemathesis_finds_no_fault(gateway, plc):
+def test_every_response_matches_the_description(gateway, plc):
     plc.holding[0] = 1
     tags = {"setpoint": {"address": "holding:0", "write": {"mode": "hold", "max": 100}}}
     gateway.start(bridges={"press": plc.bridge(tags)}).green()
-    paths = gateway.request("/api/v1/openapi.json")[1]["paths"]
-    described = {
-        (
-            method.upper(),
-            path,
-            *sorted(p["name"] for p in keys.get("parameters", []) if p.get("in") == "query"),
-        )
-        for path, methods in paths.items()
-        for method, keys in methods.items()
-        if method != "parameters"
-    }
-    served = {(r.method, r.path, *sorted(r.options)) for r in ROUTES if r.access != "page"}
-    assert described == served
-
     checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
     done = subprocess.run(
         [

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from harness import umhpy, until
-from umhpy._api.routes import ROUTES
+from umhpy._api.routes import route_groups
 
 
 def certificate(folder, name):
@@ -25,7 +25,8 @@ def test_nothing_can_be_changed_without_the_right_token(gateway, plc):
     tags = {"t": {"address": "holding:0", "write": "hold"}}
     api = {"listen": gateway.url[7:], "tokens": {"wall": {"token": "wall-token"}}}
     before = gateway.start(api=api, bridges={"press": plc.bridge(tags)}).path.read_bytes()
-    guarded = [route for route in ROUTES if route.method != "GET" or "config" in route.path]
+    routes = [route for group in route_groups() for route in group]
+    guarded = [route for route in routes if route.method != "GET" or "config" in route.path]
     assert len(guarded) >= 9
     for route in guarded:
         path = re.sub(r"\{\w+\}", "t", route.path.replace("{bridge}", "press"))

@@ -58,11 +58,8 @@ def test_a_wheel_made_from_the_sdist_runs_the_demo_from_elsewhere(tmp_path, stac
         p.relative_to(site / "umhpy") for p in (site / "umhpy/plugins").rglob("*.py")
     } == sources
 
-    for folder in ("_console", "_api/openapi"):
-        ours, shipped = (
-            sorted(p.name for p in (top / "umhpy" / folder).iterdir()) for top in (ROOT, site)
-        )
-        assert shipped == ours
+    ours, shipped = ({p.name for p in top.glob("umhpy/_console/*")} for top in (ROOT, site))
+    assert shipped == ours
 
     # Without `site`, the checkout is not on the path; the libraries are added by hand.
     path = f"{site}:{Path(pytest.__file__).parent.parent}"

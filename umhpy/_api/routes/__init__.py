@@ -1,0 +1,40 @@
+"""The routes, with a module for each subject. Each module has a `RouteGroup` called `routes`.
+
+A module is imported when a request first gets as far as it in `_MODULES`. So a gateway that only
+answers probes holds none of the other routes' models, and one without plans none of the plans'.
+All methods of one path must therefore be in one module.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from umhpy._api.http import Json
+from umhpy._api.route import RouteGroup
+
+_MODULES = ("gateway", "metrics", "workers", "tags", "store", "writes", "config", "plans")
+
+routes = RouteGroup()
+
+
+def route_groups() -> Iterator[RouteGroup]:
+    yield routes
+    for name in _MODULES:
+        yield import_module(f"{__name__}.{name}").routes
+
+
+@cache
+def description() -> dict[str, Any]:
+    """Returns the OpenAPI description of all routes."""
+    from umhpy._api.openapi import describe
+
+    return describe(route for group in route_groups() for route in group)
+
+
+@routes.add("GET", "/api/v1/openapi.json")
+async def show_description() -> Json[dict[str, Any]]:
+    """This description, in OpenAPI 3.1."""
+    # Generating it takes too long for the event loop.
+    return Json(await asyncio.to_thread(description))
