@@ -1,22 +1,21 @@
-//! The Rust half of umhpy.
+//! The Rust half of umhpy: the work that is done for each value, and the timing of the workers.
+//!
+//! | Folder | Holds |
+//! | --- | --- |
+//! | `control` | When workers run and retry, and the tree of their states |
+//! | `data` | Values, from a device's bytes to the rows of the log and back |
+//! | `encode` | Rows of the log as topics and payloads |
+//! | `protocol` | Network protocols, without their sockets |
+//! | `py` | The Python module `umhpy._core`, which wraps the other four |
 //!
 //! Everything outside `py` is plain Rust that does no I/O and reads no clock: the caller passes in
-//! the time and the bytes. A value travels `field` → `scale` → `table` → `batch` into the store,
-//! and `batch` → `render` → `mqtt` out of it.
+//! the time and the bytes. No input may cause a panic.
 
-mod backoff;
-mod batch;
-mod field;
-mod history;
-mod messages;
-mod mqtt;
+mod control;
+mod data;
+mod encode;
+mod protocol;
 mod py;
-mod render;
-mod scale;
-mod scheduler;
-mod table;
-mod tree;
-mod value;
 
 /// A point on the caller's monotonic clock, or a span of it, in microseconds.
 type Micros = u64;

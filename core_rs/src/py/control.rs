@@ -8,8 +8,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyList};
 
 use super::{micros, seconds};
-use crate::backoff;
-use crate::scheduler::{self, Key};
+use crate::control::backoff;
+use crate::control::scheduler::{self, Key};
 
 /// With each key as a Python number, so that a tick makes no new objects.
 #[pyclass(module = "umhpy._core")]

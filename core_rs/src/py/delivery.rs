@@ -5,10 +5,10 @@ use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::PyBytes;
 
-use crate::batch::{NO_LAYOUT, Piece, Ready};
-use crate::messages::{self, Message};
-use crate::mqtt::{self, Login, Ticket, Version};
-use crate::render::{self, Problem, Route};
+use crate::data::log_format::{NO_LAYOUT, Piece, Ready};
+use crate::encode::messages::{self, Message};
+use crate::encode::render::{self, Problem, Route};
+use crate::protocol::mqtt::{self, Login, Ticket, Version};
 
 type PyMessage = (PyBackedStr, PyBackedBytes, bool);
 

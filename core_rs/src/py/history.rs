@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use pyo3::prelude::*;
 
 use super::values::to_python;
-use crate::batch::Event;
-use crate::history;
+use crate::data::history;
+use crate::data::log_format::Event;
 
 type PyPoint = (i64, Option<Py<PyAny>>, Option<String>);
 

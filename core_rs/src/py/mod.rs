@@ -3,7 +3,7 @@
 mod control;
 mod delivery;
 mod history;
-mod tree;
+mod state_tree;
 mod values;
 
 use pyo3::prelude::*;
@@ -28,7 +28,7 @@ mod _core {
     #[pymodule_export]
     use super::history::History;
     #[pymodule_export]
-    use super::tree::StateTree;
+    use super::state_tree::StateTree;
     #[pymodule_export]
     use super::values::{Block, Field, Rule, Table, float32, gone};
 }

@@ -9,11 +9,11 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyString};
 
 use super::{micros, seconds};
-use crate::batch::Piece;
-use crate::field::{self, Kind};
-use crate::scale::Scale;
-use crate::table::{self, Moment, Quality};
-use crate::value::{Outcome, Value};
+use crate::data::field::{self, Kind};
+use crate::data::log_format::Piece;
+use crate::data::scale::Scale;
+use crate::data::table::{self, Moment, Quality};
+use crate::data::value::{Outcome, Value};
 
 fn from_python(object: &Bound<PyAny>) -> Outcome {
     if let Ok(flag) = object.cast::<PyBool>() {
@@ -227,7 +227,7 @@ impl Table {
 /// The number that a person means by this single-precision float: 23.4, not 23.399999618530273.
 #[pyfunction]
 pub fn float32(value: f32) -> f64 {
-    crate::value::widen(value)
+    crate::data::value::widen(value)
 }
 
 /// A piece that says that these tags of a layout have left the config.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 pub use packets::{Login, Received, Refusal, Version, disconnect};
 
-use crate::messages::{Builder, Messages};
+use crate::encode::messages::{Builder, Messages};
 use packets::Incoming;
 
 /// Unacknowledged messages at most, unless the broker asks for fewer.
@@ -206,7 +206,7 @@ mod tests {
     use mqtt_proto::v5;
 
     use super::*;
-    use crate::messages::tests::of_sizes;
+    use crate::encode::messages::tests::of_sizes;
 
     /// A version 5 session with a broker that takes 2 messages at a time, of 100 bytes at most.
     fn session() -> Session {

@@ -4,7 +4,7 @@
 //! layout id, a time, and entries up to an end mark. An entry is a kind byte, the index and time
 //! where they are not the expected ones, and a payload. Numbers are zigzag LEB128.
 
-use crate::value::Value;
+use crate::data::value::Value;
 
 const END: u8 = 0;
 const FALSE: u8 = 1;

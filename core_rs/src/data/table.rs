@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::Micros;
-use crate::batch::{self, Corrupt, Event, Piece};
-use crate::scale::Scale;
-use crate::value::{Outcome, Value};
+use crate::data::log_format::{self, Corrupt, Event, Piece};
+use crate::data::scale::Scale;
+use crate::data::value::{Outcome, Value};
 
 /// Longer text is a bad value, which keeps rows and messages bounded.
 const MAX_TEXT: usize = 65_536;
@@ -160,7 +160,7 @@ impl Table {
     /// Takes in a piece from a table of the same tags that has converted, and not filtered.
     pub fn absorb(&mut self, piece: &[u8], now: Micros) -> Result<(), Corrupt> {
         let mut entries = Vec::new();
-        batch::read_pieces(piece, &mut entries)?;
+        log_format::read_pieces(piece, &mut entries)?;
         for entry in entries {
             let (index, at) = (entry.index, Moment { time_ms: entry.time_ms, now });
             match entry.event {
@@ -238,7 +238,7 @@ impl Table {
 mod tests {
     use super::Value::*;
     use super::*;
-    use crate::batch::tests::{entries_of, row_of};
+    use crate::data::log_format::tests::{entries_of, row_of};
 
     const HEARTBEAT: Micros = 60_000_000;
 

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::batch::{self, Corrupt, Event};
-use crate::value::Value;
+use crate::data::log_format::{self, Corrupt, Event};
+use crate::data::value::Value;
 
 /// An entry's time, and what it says.
 pub type Point = (i64, Event);
@@ -35,10 +35,10 @@ impl History {
         self.span = span;
         let mut entries = Vec::new();
         while !row.is_empty() {
-            let (layout, rest) = batch::peek(row)?;
+            let (layout, rest) = log_format::peek(row)?;
             // A batch has one layout, so those of other bridges need no decoding.
             if self.indexes.contains_key(&layout) {
-                batch::read_batch(&mut row, &mut entries)?;
+                log_format::read_batch(&mut row, &mut entries)?;
                 let own =
                     entries.drain(..).filter(|e| self.indexes.get(&e.layout) == Some(&e.index));
                 self.kept.extend(own.map(|entry| (entry.time_ms, entry.event)));
@@ -84,8 +84,8 @@ fn thin(points: &mut Vec<Point>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::batch::Piece;
-    use crate::batch::tests::row_of;
+    use crate::data::log_format::Piece;
+    use crate::data::log_format::tests::row_of;
 
     /// One row a value, each with another tag and another bridge beside it.
     fn history(values: &[i128], per_span: Option<i64>) -> Vec<i128> {

@@ -1,6 +1,6 @@
 //! Linear scaling in whole numbers, so that 234 × 0.1 is 23.4 and not 23.400000000000002.
 
-use crate::value::Value;
+use crate::data::value::Value;
 
 /// `(raw × mul + add) / div`
 #[derive(Clone, Copy, Debug)]

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::batch::{self, Corrupt, Entry, Event, NO_LAYOUT};
-use crate::messages::{Builder, Messages};
-use crate::value::{Value, write_int, write_text};
+use crate::data::log_format::{self, Corrupt, Entry, Event, NO_LAYOUT};
+use crate::data::value::{Value, write_int, write_text};
+use crate::encode::messages::{Builder, Messages};
 
 /// A poll with more than about this many bytes of values becomes several batch messages.
 const MAX_BATCH: usize = 100_000;
@@ -92,9 +92,9 @@ impl Renderer {
         let (mut batch, mut unknown) = (Batch::default(), Vec::new());
         while !row.is_empty() {
             let pieces;
-            (pieces, row) = batch::split(row)?;
+            (pieces, row) = log_format::split(row)?;
             let (mut layout, mut route) = (NO_LAYOUT, None);
-            batch::each_entry(pieces, |entry| {
+            log_format::each_entry(pieces, |entry| {
                 if entry.layout != layout {
                     batch.send(route, self.retain, &mut out);
                     (layout, route) = (entry.layout, self.routes.get(&entry.layout));
@@ -235,8 +235,8 @@ fn write_part(text: &[u8], part: Range<usize>, out: &mut Vec<u8>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::batch::Piece;
-    use crate::batch::tests::row_of;
+    use crate::data::log_format::Piece;
+    use crate::data::log_format::tests::row_of;
 
     fn rendered(batched: bool, fill: impl FnOnce(&mut Piece)) -> Result<Vec<String>, Problem> {
         let tag = |name: &str| Some((name.into(), "_raw".into()));
@@ -298,7 +298,7 @@ mod tests {
     fn a_ready_message_goes_to_its_own_output_with_its_correlation() {
         let (topic, payload, correlation) = ("t".into(), b"p".to_vec(), b"\0c".to_vec());
         let mut piece = Piece::new(NO_LAYOUT);
-        piece.message(5, &batch::Ready { output: "a".into(), topic, payload, correlation });
+        piece.message(5, &log_format::Ready { output: "a".into(), topic, payload, correlation });
         let row = row_of(piece.take());
         let render =
             |name: &str| Renderer::new(true, true, Some(name.into())).render(&row).unwrap();

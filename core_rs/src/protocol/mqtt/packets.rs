@@ -8,7 +8,7 @@ use std::fmt::{Debug, Display};
 use bytes::Bytes;
 use mqtt_proto::{Pid, QoS, QosPid, TopicFilter, TopicName, VarBytes, v3, v5};
 
-use crate::messages::Message;
+use crate::encode::messages::Message;
 
 /// Of a longer message only the topic is read. Any other packet is far shorter.
 const MAX_INCOMING: usize = 1 << 17;

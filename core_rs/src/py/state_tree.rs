@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyList, PyTuple};
 
-use crate::tree::{self, Facet};
+use crate::control::state_tree::{self, Facet};
 
 struct Pair {
     path: PyBackedStr,
@@ -26,7 +26,7 @@ impl Pair {
     }
 }
 
-impl tree::Change for Pair {
+impl state_tree::Change for Pair {
     fn path(&self) -> &str {
         &self.path
     }
@@ -46,13 +46,13 @@ fn facet_named(name: &str) -> PyResult<Facet> {
 }
 
 #[pyclass(module = "umhpy._core")]
-pub struct StateTree(tree::StateTree<Pair>);
+pub struct StateTree(state_tree::StateTree<Pair>);
 
 #[pymethods]
 impl StateTree {
     #[new]
     fn new() -> Self {
-        Self(tree::StateTree::default())
+        Self(state_tree::StateTree::default())
     }
 
     #[getter]

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::scale;
-use crate::value::{Outcome, Value, widen};
+use crate::data::scale;
+use crate::data::value::{Outcome, Value, widen};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
