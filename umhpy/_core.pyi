@@ -1,8 +1,11 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, Self, TypeAlias, final
+
+from umhpy._plugin.data import Quality, TagInfo
 
 __all__ = [
     "Backoff",
+    "BatchDecoder",
     "Block",
     "BlockField",
     "Deadman",
@@ -10,13 +13,17 @@ __all__ = [
     "Messages",
     "MqttSession",
     "Renderer",
+    "RowUpgrader",
     "Rule",
+    "Sample",
     "Scheduler",
     "StateTree",
     "Table",
+    "encode_message",
+    "encode_record",
+    "encode_tombstones",
     "float32",
-    "gone",
-    "ready",
+    "split_row",
 ]
 
 _Facet: TypeAlias = Literal["desired", "observed", "reported"]
@@ -106,12 +113,14 @@ class Rule:
 @final
 class Table:
     def __new__(
-        cls, layout: int, rules: Sequence[Rule], heartbeat: float, always: bool
+        cls, schema: int, rules: Sequence[Rule], heartbeat: float, always: bool
     ) -> Self: ...
     def put_block(self, block: Block, data: bytes, time_ms: int, now: float) -> None: ...
-    def put(self, index: int, raw: object, doubt: str | None, time_ms: int, now: float) -> None: ...
-    def absorb(self, piece: bytes, now: float) -> None:
-        """Takes in a piece from a table of the same tags that has converted, and not filtered."""
+    def put(
+        self, index: int, raw: object, uncertain: str | None, time_ms: int, now: float
+    ) -> None: ...
+    def absorb(self, chunk: bytes, now: float) -> None:
+        """Takes in a chunk from a table of the same tags that has converted, and not filtered."""
     def fail(self, indexes: Sequence[int] | None, why: str, time_ms: int) -> None:
         """Makes these tags bad, or all of them."""
     def confirm(self, indexes: Sequence[int], time_ms: int, now: float) -> None: ...
@@ -132,7 +141,7 @@ class Table:
 @final
 class History:
     def __new__(cls, indexes: dict[int, int]) -> Self:
-        """Takes the tag's index in each layout that has it."""
+        """Takes the tag's index in each schema that has it."""
     def feed(self, row: bytes, span: int | None) -> list[tuple[int, _Value | None, str | None]]:
         """What is final after this row: each time with its value or its quality.
 
@@ -142,8 +151,92 @@ class History:
 def float32(value: float) -> float:
     """The number that a person means by this single-precision float."""
 
-def ready(output: str, topic: str, payload: bytes, correlation: bytes, time_ms: int) -> bytes: ...
-def gone(layout: int, indexes: Sequence[int], time_ms: int) -> bytes: ...
+def encode_message(
+    output: str, topic: str, payload: bytes, correlation: bytes, time_ms: int
+) -> bytes:
+    """A chunk with one finished message, for the named output or, with an empty name, for all."""
+
+def encode_tombstones(schema_id: int, indexes: Sequence[int], time_ms: int) -> bytes:
+    """A chunk that says that these tags of a schema have left the config."""
+
+def encode_record(
+    schema_id: int,
+    name: str,
+    id: str,  # noqa: A002
+    time_ms: int,
+    fields: Mapping[str, _Value],
+    contract: str = "_record",
+) -> bytes:
+    """A chunk with one record. Stage it under the bridge of that schema, as one value.
+
+    Raises ValueError if a field is called `id` or `timestamp_ms`, or has no publishable value.
+    """
+
+@final
+class Sample:
+    """A tag's value at one time, or the fact that the tag is bad at that time."""
+
+    def __new__(
+        cls,
+        tag: TagInfo,
+        timestamp_ms: int,
+        value: _Value | None,
+        quality: Quality = "good",
+        reason: str | None = None,
+    ) -> Self: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+    @property
+    def tag(self) -> TagInfo: ...
+    @property
+    def timestamp_ms(self) -> int: ...
+    @property
+    def value(self) -> _Value | None:
+        """None exactly when the quality is bad."""
+    @property
+    def quality(self) -> Quality: ...
+    @property
+    def reason(self) -> str | None:
+        """Why the quality is not good."""
+
+def split_row(row: bytes) -> list[tuple[int, bytes]]:
+    """The row's batches with their schema ids, without stored messages. Raises ValueError."""
+
+@final
+class BatchDecoder:
+    """Decodes the batches of one schema."""
+
+    def __new__(cls, schema_id: int, tags: Sequence[TagInfo | None]) -> Self:
+        """`tags` is in the schema's order, with None for each tag that is to be left out."""
+    def decode(
+        self, batch: bytes
+    ) -> tuple[
+        list[Sample], list[tuple[TagInfo, int]], list[tuple[str, str, str, int, dict[str, _Value]]]
+    ]:
+        """The batch's samples, removals and records. Raises ValueError if it is damaged.
+
+        A removal is a tag and a time. A record is a contract, name, id, time and fields.
+        """
+
+@final
+class RowUpgrader:
+    """Turns the data of format 1 rows into that of format 2, by marking uncertain values.
+
+    Pass it every row whose checksum is right, oldest first, and then the staged chunks. Save
+    `state()` in the same transaction as the rows so far. After a crash, make a new upgrader with
+    that state and go on with the next row.
+
+    Data without an uncertain value comes back unchanged, and need not be written again. Other
+    data needs a new checksum, and keeps its count of values. ValueError means that the data or its
+    schema is damaged: leave that row as it is.
+    """
+
+    def __new__(cls, schema_text: Callable[[int], str | None], state: str | None = None) -> Self:
+        """`schema_text` returns the stored JSON of a schema id, in either format."""
+    def upgrade_row(self, data: bytes) -> bytes: ...
+    def upgrade_chunk(self, chunk: bytes) -> bytes: ...
+    def state(self) -> str:
+        """Which tags are uncertain at this point of the log, as JSON."""
 
 @final
 class Messages:
@@ -157,14 +250,33 @@ class Messages:
 
 @final
 class Renderer:
-    def __new__(cls, batched: bool, retain: bool, output: str | None) -> Self: ...
+    """Turns rows into the messages of one output. Its length is the number of its schemas."""
+
+    def __new__(
+        cls,
+        output: str | None,
+        wants_record: Callable[[str], bool],
+        *,
+        batched: bool,
+        retain: bool,
+        labelled: bool,
+    ) -> Self:
+        """`wants_record` is asked about the topic of each record."""
     def __len__(self) -> int: ...
     def clear(self) -> None: ...
-    def add(
-        self, layout: int, base: str, bridge: str, tags: Sequence[tuple[str, str] | None]
-    ) -> None: ...
-    def render(self, row: bytes, count: int, size: int) -> tuple[list[Messages], list[int]]:
-        """The row's messages in parts, or else the layouts that must be added first."""
+    def add_schema(
+        self, schema_id: int, base: str, bridge: str, tags: Sequence[tuple[str, str, str] | None]
+    ) -> None:
+        """Each tag is a name, contract and unit, or None if the output leaves it out."""
+    def missing_schemas(self, row: bytes) -> list[int]:
+        """The schemas that must be added before the row is rendered."""
+    def render(
+        self, row: bytes, max_count: int, max_size: int
+    ) -> list[tuple[Messages, list[tuple[str, str]]]]:
+        """The row's messages in parts, with each one's bridge and unit if it is `labelled`.
+
+        Raises ValueError if the row is damaged.
+        """
 
 @final
 class MqttSession:

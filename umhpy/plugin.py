@@ -2,6 +2,7 @@
 
 from umhpy._core import BlockField, Messages, MqttSession, float32
 from umhpy._plugin.blocking import BlockingDriver
+from umhpy._plugin.data import Batch, Record, Removal, Sample, Schema, TagInfo
 from umhpy._plugin.driver import ConnectionSettings, Driver, Findings, Reading, Sink, Tags, Value
 from umhpy._plugin.errors import ConfigError, DeviceError, LinkError, TagError
 from umhpy._plugin.hooks import hookimpl
@@ -12,6 +13,7 @@ from umhpy._plugin.tag import Tag
 from umhpy._plugin.writing import ValueType
 
 __all__ = [
+    "Batch",
     "BlockField",
     "BlockingDriver",
     "ConfigError",
@@ -30,7 +32,11 @@ __all__ = [
     "OutputSettings",
     "Reading",
     "Received",
+    "Record",
     "Refusal",
+    "Removal",
+    "Sample",
+    "Schema",
     "Session",
     "Sink",
     "Step",
@@ -38,6 +44,7 @@ __all__ = [
     "StepFailed",
     "Tag",
     "TagError",
+    "TagInfo",
     "Tags",
     "Value",
     "ValueType",

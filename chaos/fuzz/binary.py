@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from chaos.fuzz import Target
 from umhpy import _core
-from umhpy.plugin import DeviceError, LinkError
+from umhpy.plugin import DeviceError, LinkError, TagInfo
 from umhpy.plugins.modbus.exceptions import BadReply
 from umhpy.plugins.modbus.framing import FRAMINGS, PendingRequest
 from umhpy.plugins.modbus.settings import ModbusSettings
@@ -15,43 +15,60 @@ from umhpy.plugins.opcua.members import Members
 
 _VALUES = [True, 7, -(2**63), 2**64 - 1, 23.4, 1 / 3, 'a "text"']
 _QUESTION = PendingRequest(ModbusSettings(url="tcp://127.0.0.1"), b"\x03\0\0\0\x02", 4)
+_TAGS = [
+    TagInfo(bridge="b", name=f"t{n}", location="a", contract="_raw", topic="", type="number")
+    for n in range(len(_VALUES))
+]
+_SCHEMA = json.dumps({"bridge": "b", "tags": [[tag.name] for tag in _TAGS]})
 
 
 def _table() -> _core.Table:
     return _core.Table(1, [_core.Rule(None, None, 0, None)] * len(_VALUES), 60, False)
 
 
-def _pieces() -> list[bytes]:
+def _chunks() -> list[bytes]:
     table = _table()
     for index, value in enumerate(_VALUES):
-        table.put(index, value, "doubtful" if index == 1 else None, 1_733_904_005_123 + index, 0)
+        table.put(index, value, "stale" if index == 1 else None, 1_733_904_005_123 + index, 0)
     table.fail([2], "no reply", 1_733_904_006_000)
     taken = table.take()
     assert taken
-    return [taken[0], _core.gone(1, [0, 3], 5), _core.ready("", "a/b", b"{}", b"c", 5)]
+    return [
+        taken[0],
+        _core.encode_tombstones(1, [0, 3], 5),
+        _core.encode_message("", "a/b", b"{}", b"c", 5),
+        _core.encode_record(1, "part", "7", 5, {"kg": 1.5, "ok": True}),
+    ]
 
 
 def _no_constant(name: str) -> None:
     raise AssertionError(f"{name} is no JSON")
 
 
-def _store_blob(piece: bytes) -> None:
+def _store_blob(chunk: bytes) -> None:
     with suppress(ValueError):
-        (table := _table()).absorb(piece, 0)
+        (table := _table()).absorb(chunk, 0)
         table.take()
-    for row in (piece, len(piece).to_bytes(4, "little") + piece):
+    for row in (chunk, len(chunk).to_bytes(4, "little") + chunk):
         with suppress(ValueError):
-            history = _core.History({1: len(piece) % len(_VALUES)})
+            history = _core.History({1: len(chunk) % len(_VALUES)})
             for each, span in ((row, 1), (row, None), (b"", None)):
                 history.feed(each, span)
+        with suppress(ValueError):
+            for _, batch in _core.split_row(row):
+                samples, _, _ = _core.BatchDecoder(1, _TAGS).decode(batch)
+                assert all((s.value is None) == (s.quality == "bad") for s in samples)
+        with suppress(ValueError):
+            _core.RowUpgrader(lambda _: _SCHEMA).upgrade_row(row)
         for batched in (False, True):
-            renderer = _core.Renderer(batched, False, None)
-            renderer.add(1, "umh/v1/a", "b", [(f"t{n}", "_raw") for n in range(len(_VALUES))])
+            renderer = _core.Renderer("out", bool, batched=batched, retain=False, labelled=True)
+            renderer.add_schema(1, "umh/v1/a", "b", [(tag.name, "_raw", "V") for tag in _TAGS])
             try:
-                parts, _ = renderer.render(row, 3, 200)
+                parts = renderer.render(row, 3, 200)
             except ValueError:
                 continue
-            for topic, payload, _ in (message for part in parts for message in part):
+            assert all(len(messages) == len(labels) for messages, labels in parts)
+            for topic, payload, _ in (message for messages, _ in parts for message in messages):
                 if payload and topic.startswith("umh/v1/a/"):
                     json.loads(payload, parse_constant=_no_constant)
 
@@ -109,7 +126,7 @@ _GRID = wire.array([wire.u32(2)] * 2)
 _BODY = wire.u32(7) + wire.blob(b"a") + _GRID + b"1234" + wire.array([b"\x01\x01"]) + wire.u32(0)
 
 TARGETS = {
-    "store-blob": Target(_store_blob, _pieces()),
+    "store-blob": Target(_store_blob, _chunks()),
     "modbus-framing": Target(
         _modbus_frames,
         [

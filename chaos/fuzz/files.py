@@ -12,15 +12,15 @@ from chaos.fuzz import Target
 from umhpy import _core
 from umhpy._outputs.message_renderer import DamagedRow, MessageRenderer
 from umhpy._store.cursors import Cursors
-from umhpy._store.layout import Column, Layout
 from umhpy._store.store import Store
+from umhpy._store.tag_schema import StoredTag, TagSchema
 
 _ROWS = 150
-_LAYOUT = Layout("b", "umh/v1/a", [Column(f"t{n}", "_raw", "", "") for n in range(8)])
+_LAYOUT = TagSchema("b", "umh/v1/a", [StoredTag(f"t{n}", "_raw") for n in range(8)])
 
 
 def _append(store: Store, number: int) -> None:
-    rules = [_core.Rule(None, None, 0, None)] * len(_LAYOUT.columns)
+    rules = [_core.Rule(None, None, 0, None)] * len(_LAYOUT.tags)
     table = _core.Table(store.layouts["b"][0], rules, 60, True)
     table.put(0, number, None, number, 0)
     piece = table.take()

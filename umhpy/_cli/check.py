@@ -13,10 +13,10 @@ from umhpy._config.load import load
 from umhpy._config.problems import BadConfig
 from umhpy._config.specs import BridgeSpec, Config
 from umhpy._devices.poll_plan import plan_requests
-from umhpy._outputs.message_renderer import any_of
 from umhpy._plugin.driver import Driver
 from umhpy._plugin.registry import PluginRegistry
 from umhpy._plugin.tag import Tag, scaling
+from umhpy._store.reader import any_of
 from umhpy._util.capabilities import overrides
 from umhpy._util.text import count, register_secrets, sanitize
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import time
 from collections import deque
@@ -182,14 +181,12 @@ class Delivery:
 
     def _parts_of(self, row: LogRow) -> list[_Part]:
         try:
-            parts = self._feed.parts(row)
+            parts = self._feed.labelled_parts(row)
         except DamagedRow:
             self._store.lose(max(row.values, 1) if isinstance(row.values, int) else 1)
             return []
-        labels = iter(self._feed.labels(row))
         return [
-            _Part(row.id, part is parts[-1], part, list(itertools.islice(labels, len(part))))
-            for part in parts
+            _Part(row.id, messages is parts[-1][0], messages, labels) for messages, labels in parts
         ]
 
     def _refused(self, messages: Messages, refusals: Sequence[Refusal], row: int) -> set[str]:

@@ -1,44 +1,30 @@
-"""Reading rows as messages."""
+"""Reading rows of the log as the topics and payloads that a broker gets."""
 
-import re
-import zlib
 from collections.abc import Sequence
-from functools import lru_cache
 
 from umhpy._config.specs import topic_of
 from umhpy._core import Messages, Renderer
-from umhpy._store.layout import Layout
+from umhpy._store.reader import DamagedRow as DamagedRow
+from umhpy._store.reader import (
+    decoding,
+    load_schema,
+    schema_cache_limit,
+    topic_matcher,
+    verified_data,
+)
 from umhpy._store.store import LogRow, Store
 
-# A part is the unit of progress: small enough for a slow line, large enough to be cheap.
+# Delivery sends a row in parts: small enough for a slow line, and large enough to be cheap.
 _PART_MESSAGES = 256
 _PART_BYTES = 64 << 10
-_WILDCARDS = {"+": "[^/]+", "*": "[^/]*", "/#": "(?:/.*)?", "#": ".*"}
-# No topic holds it.
-_MARK = "\0"
 
-#: A bridge and a unit.
+#: A message's bridge and unit. Either may be empty.
 Label = tuple[str, str]
 
 
-class DamagedRow(Exception):
-    pass
-
-
-def any_of(patterns: Sequence[str]) -> re.Pattern[str]:
-    as_regex = (re.sub(r"/?#|\+|\*+", lambda m: _WILDCARDS.get(m[0], "[^/]*"), p) for p in patterns)
-    return re.compile("|".join(as_regex))
-
-
-@lru_cache(maxsize=4096)
-def _label(bridge: str, unit: str) -> Label:
-    """From the first levels of a label's topic. The second may be `_quality` or `_batch`."""
-    if not bridge.startswith(_MARK):
-        return "", ""
-    return bridge[1:], "" if unit.startswith("_") else bytes.fromhex(unit).decode()
-
-
 class MessageRenderer:
+    """Renders rows for one output. Without the name of an `output`, it skips results of writes."""
+
     def __init__(
         self,
         store: Store,
@@ -51,52 +37,32 @@ class MessageRenderer:
         exclude: Sequence[str] = (),
     ) -> None:
         self._store = store
-        self._renderer = Renderer(batched, retain, output)
-        # It makes the same messages on other topics, which spell out the bridge and the unit. So
-        # labels are right also in a row that holds a tag under two layouts.
-        self._labeller = Renderer(batched, retain, output) if labelled else None
-        self._include = any_of(include or ["#"])
-        self._exclude = any_of(exclude)
+        self._labelled = labelled
+        self._is_wanted = topic_matcher(include, exclude)
+        self._renderer = Renderer(
+            output, self._is_wanted, batched=batched, retain=retain, labelled=labelled
+        )
 
     def parts(self, row: LogRow) -> list[Messages]:
         """The row's messages in order. Raises DamagedRow rather than give a wrong value."""
-        if not isinstance(row.data, bytes) or zlib.crc32(row.data) != row.crc:
-            raise DamagedRow
-        # Months of config changes would else pile up layouts that no row has any more.
-        if len(self._renderer) > 2 * len(self._store.layouts) + 8:
+        return [messages for messages, _ in self.labelled_parts(row)]
+
+    def labelled_parts(self, row: LogRow) -> list[tuple[Messages, list[Label]]]:
+        """Like `parts`, with a label for each message. There are none unless it is `labelled`."""
+        data = verified_data(row)
+        if len(self._renderer) > schema_cache_limit(self._store):
             self._renderer.clear()
-            if self._labeller is not None:
-                self._labeller.clear()
-        try:
-            while True:
-                parts, unknown = self._renderer.render(row.data, _PART_MESSAGES, _PART_BYTES)
-                if not unknown:
-                    return parts
-                for layout in set(unknown):
-                    self._learn(layout, Layout.loads(self._store.layout_text(layout) or ""))
-        except (ValueError, KeyError, TypeError):
-            raise DamagedRow from None
+        with decoding():
+            for schema_id in self._renderer.missing_schemas(data):
+                self._add_schema(schema_id)
+            return self._renderer.render(data, _PART_MESSAGES, _PART_BYTES)
 
-    def labels(self, row: LogRow) -> list[Label]:
-        """A label for each message that `parts` has just given; none unless it is `labelled`."""
-        if self._labeller is None:
-            return []
-        parts, _ = self._labeller.render(row.data, _PART_MESSAGES, _PART_BYTES)
-        levels = (f"{topic}/".split("/", 2) for part in parts for topic, _, _ in part)
-        return [_label(first, second) for first, second, *_ in levels]
-
-    def _learn(self, layout_id: int, layout: Layout) -> None:
+    def _add_schema(self, schema_id: int) -> None:
+        schema = load_schema(self._store, schema_id)
         tags = [
-            (name, contract) if self._wanted(topic_of(layout.base, contract, name)) else None
-            for name, contract, *_ in layout.columns
+            (name, contract, unit.encode(errors="replace").decode() if self._labelled else "")
+            if self._is_wanted(topic_of(schema.base, contract, name))
+            else None
+            for name, contract, unit, *_ in schema.tags
         ]
-        self._renderer.add(layout_id, layout.base, layout.bridge, tags)
-        if self._labeller is not None:
-            units = [
-                tag and (column.name, column.unit.encode(errors="replace").hex())
-                for tag, column in zip(tags, layout.columns, strict=True)
-            ]
-            self._labeller.add(layout_id, _MARK + layout.bridge, layout.bridge, units)
-
-    def _wanted(self, topic: str) -> bool:
-        return bool(self._include.fullmatch(topic)) and not self._exclude.fullmatch(topic)
+        self._renderer.add_schema(schema_id, schema.base, schema.bridge, tags)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from umhpy._core import Sample as Sample
 from umhpy._plugin.driver import Value
 
 #: The type of a tag's values as they are published, which is after scaling and `enum`.
@@ -22,6 +23,8 @@ class TagInfo:
     contract: str
     topic: str
     #: None where the driver cannot tell. Each value then has the type that the device gave it.
+    #: A "number" is a float or an int. If a device sends a value of another type than it has
+    #: declared, that sample's `tag` has None here, so a sample never contradicts its own tag.
     type: PublishedType | None = None
     unit: str = ""
     description: str = ""
@@ -38,19 +41,6 @@ class Schema:
     #: The name of the data model that the bridge follows, if any.
     model: str | None = None
     tags: Sequence[TagInfo]
-
-
-@dataclass(frozen=True, slots=True)
-class Sample:
-    """A tag's value, or the news that the tag has turned bad."""
-
-    tag: TagInfo
-    timestamp_ms: int
-    #: None exactly when the quality is bad.
-    value: Value | None
-    quality: Quality = "good"
-    #: Why the quality is not good.
-    reason: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

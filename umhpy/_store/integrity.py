@@ -7,7 +7,7 @@ import struct
 from typing import Any
 
 from umhpy._store.database import damage
-from umhpy._store.layout import Layout
+from umhpy._store.tag_schema import TagSchema
 
 _MARK = struct.Struct("<QQ")
 _NOTES = {"cursor": int, "held": dict, "status": list, "outputs": list, "lost": int, "stops": list}
@@ -26,7 +26,7 @@ def notes_of(rows: list[tuple[Any, Any]]) -> dict[str, Any]:
 def layouts_of(rows: list[tuple[int, Any]]) -> dict[str, tuple[int, str]]:
     """Each id and text by its bridge. Raises sqlite3.DatabaseError."""
     try:
-        return {Layout.loads(text).bridge: (layout, text) for layout, text in rows}
+        return {TagSchema.loads(text).bridge: (layout, text) for layout, text in rows}
     except (ValueError, TypeError, KeyError):
         raise damage("a layout cannot be read") from None
 

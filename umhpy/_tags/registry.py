@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from umhpy import _core
 from umhpy._config.specs import BridgeSpec
-from umhpy._store.layout import Column, Layout
 from umhpy._store.store import Store
+from umhpy._store.tag_schema import TagSchema
+from umhpy._tags.schema import schema_of
 from umhpy._tags.table import TagTable, compile_table
 from umhpy._util.clock import wall_ms
 
@@ -111,30 +112,22 @@ class TagRegistry:
 
     def lay_out(self, bridge: str, spec: BridgeSpec | None) -> int:
         """Stores the bridge's layout, if that has changed, and returns its id."""
-        text = _layout_of(spec).dumps() if spec else None
+        text = schema_of(spec).dumps() if spec else None
         if bridge in self.store.layouts:
             layout_id, old_text = self.store.layouts[bridge]
             if text == old_text:
                 return layout_id
             # The broker would else keep a removed tag's "good" for ever.
-            old = Layout.loads(old_text)
+            old = TagSchema.loads(old_text)
             owners = self.at(old.base, but=bridge) + (
                 [spec] if spec and spec.base == old.base else []
             )
             removed = [
                 index
-                for index, column in enumerate(old.columns)
-                if not any(column.name in owner.tags for owner in owners)
+                for index, tag in enumerate(old.tags)
+                if not any(tag.name in owner.tags for owner in owners)
             ]
             if removed:
-                self.store.stage(bridge, _core.gone(layout_id, removed, wall_ms()), 0)
+                self.store.stage(bridge, _core.encode_tombstones(layout_id, removed, wall_ms()), 0)
         self.store.use_layout(bridge, text)
         return self.store.layouts[bridge][0] if text else 0
-
-
-def _layout_of(spec: BridgeSpec) -> Layout:
-    columns = [
-        Column(name, tag.contract or spec.contract, tag.unit, str(getattr(tag, "type", "") or ""))
-        for name, tag in spec.tags.items()
-    ]
-    return Layout(spec.name, spec.base, columns)

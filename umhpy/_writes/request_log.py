@@ -161,7 +161,7 @@ class RequestLog:
             messages.append((sender, origin.response_topic))
         for output, topic in messages:
             self._store.stage(
-                "", _core.ready(output, topic, data, origin.correlation, wall_ms()), 1
+                "", _core.encode_message(output, topic, data, origin.correlation, wall_ms()), 1
             )
         self._store.finish("")
 

@@ -69,7 +69,7 @@ impl Field {
         };
         let Some(power) = &self.power else { return Ok(value) };
         match power.decode(block) {
-            Ok(Value::Int(n @ -20..=20)) => scale::shift(&value, n as i32),
+            Ok(Value::Int(n @ -20..=20)) => scale::times_power_of_ten(&value, n as i32),
             _ => None,
         }
         .ok_or_else(|| "it or its power of ten has no usable value".into())

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::data::log_format::{self, Corrupt, Event};
+use crate::data::log_format::{self, Damaged, Event};
 use crate::data::value::Value;
 
 /// An entry's time, and what it says.
@@ -10,7 +10,7 @@ pub type Point = (i64, Event);
 
 /// Thinning only leaves entries out, so no value is invented.
 pub struct History {
-    /// The tag's index in each layout that has it.
+    /// The tag's index in each schema that has it.
     indexes: HashMap<u64, usize>,
     /// The span that is being thinned, and what is kept of it so far, in order.
     span: Option<i64>,
@@ -25,25 +25,28 @@ impl History {
     /// Adds to `out` what is final after this row. Rows of the same `span` are thinned together.
     pub fn feed(
         &mut self,
-        mut row: &[u8],
+        row: &[u8],
         span: Option<i64>,
         out: &mut Vec<Point>,
-    ) -> Result<(), Corrupt> {
+    ) -> Result<(), Damaged> {
         if span.is_none() || span != self.span {
             out.append(&mut self.kept);
         }
         self.span = span;
-        let mut entries = Vec::new();
-        while !row.is_empty() {
-            let (layout, rest) = log_format::peek(row)?;
-            // A batch has one layout, so those of other bridges need no decoding.
-            if self.indexes.contains_key(&layout) {
-                log_format::read_batch(&mut row, &mut entries)?;
-                let own =
-                    entries.drain(..).filter(|e| self.indexes.get(&e.layout) == Some(&e.index));
-                self.kept.extend(own.map(|entry| (entry.time_ms, entry.event)));
+        for batch in log_format::batches(row) {
+            let batch = batch?;
+            // A batch has one schema, so those of other bridges need no decoding.
+            if self.indexes.contains_key(&log_format::schema_of(batch)?) {
+                let mut points = Vec::new();
+                log_format::each_entry(batch, |entry| {
+                    let is_of_a_tag = !matches!(entry.event, Event::Record(_) | Event::Message(_));
+                    if is_of_a_tag && self.indexes.get(&entry.schema) == Some(&entry.index) {
+                        points.push((entry.time_ms, entry.event));
+                    }
+                    Ok::<_, Damaged>(())
+                })?;
+                self.kept.append(&mut points);
             }
-            row = rest;
         }
         if span.is_some() {
             thin(&mut self.kept);
@@ -66,7 +69,7 @@ fn thin(points: &mut Vec<Point>) {
     let is_value = |point: &Point| matches!(point.1, Event::Value(_));
     let opens_gap = |point: &Point| match &point.1 {
         Event::Quality(text) => text.starts_with("bad"),
-        event => *event == Event::Gone,
+        event => *event == Event::Removed,
     };
     let numbers = || (0..).zip(points.iter()).filter_map(|(n, p)| Some((n, magnitude(&p.1)?)));
     let chosen = [
@@ -84,14 +87,14 @@ fn thin(points: &mut Vec<Point>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::data::log_format::Piece;
+    use crate::data::log_format::Chunk;
     use crate::data::log_format::tests::row_of;
 
     /// One row a value, each with another tag and another bridge beside it.
     fn history(values: &[i128], per_span: Option<i64>) -> Vec<i128> {
         let (mut history, mut out) = (History::new([(1, 1)].into()), Vec::new());
         for (time, value) in (0..).zip(values) {
-            let (mut own, mut other) = (Piece::new(1), Piece::new(2));
+            let (mut own, mut other) = (Chunk::new(1), Chunk::new(2));
             own.value(0, time, &Value::Int(9999));
             own.value(1, time, &Value::Int(*value));
             other.value(1, time, &Value::Int(-9999));

@@ -44,7 +44,7 @@ impl Scale {
 }
 
 /// `raw × 10^power`, always as a float, because the power may move between reads.
-pub fn shift(raw: &Value, power: i32) -> Option<Value> {
+pub fn times_power_of_ten(raw: &Value, power: i32) -> Option<Value> {
     let (digits, own) = match *raw {
         Value::Int(n) => (n, 0),
         Value::Float(x) if x.is_finite() => decimal(x),
@@ -120,7 +120,7 @@ mod tests {
 
     #[test]
     fn a_power_of_ten_moves_the_point() {
-        assert_eq!(shift(&Int(2304), -1), Some(Float(230.4)));
-        assert_eq!(shift(&Float(-1.1), 2), Some(Float(-110.0)));
+        assert_eq!(times_power_of_ten(&Int(2304), -1), Some(Float(230.4)));
+        assert_eq!(times_power_of_ten(&Float(-1.1), 2), Some(Float(-110.0)));
     }
 }

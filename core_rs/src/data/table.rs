@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::Micros;
-use crate::data::log_format::{self, Corrupt, Event, Piece};
+use crate::data::log_format::{self, Chunk, Damaged, Event};
 use crate::data::scale::Scale;
 use crate::data::value::{Outcome, Value};
 
@@ -30,7 +30,8 @@ impl Quality {
         }
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    /// The reverse of [`Quality::text`].
+    pub fn parse(text: &str) -> Option<Self> {
         match text.split_once(": ") {
             None if text == "good" => Some(Self::Good),
             Some(("uncertain", why)) => Some(Self::Uncertain(why.into())),
@@ -121,11 +122,11 @@ pub struct Table {
     always: bool,
     /// How many tags are unread, good, uncertain and bad.
     counts: [usize; 4],
-    pub piece: Piece,
+    pub chunk: Chunk,
 }
 
 impl Table {
-    pub fn new(layout: u64, rules: Vec<Arc<Rule>>, heartbeat: Micros, always: bool) -> Self {
+    pub fn new(schema: u64, rules: Vec<Arc<Rule>>, heartbeat: Micros, always: bool) -> Self {
         Self {
             states: vec![State::default(); rules.len()],
             counts: [rules.len(), 0, 0, 0],
@@ -133,7 +134,7 @@ impl Table {
             // A poll that is a hair early must not put the heartbeat off by a whole interval.
             heartbeat: heartbeat - heartbeat / 200,
             always,
-            piece: Piece::new(layout),
+            chunk: Chunk::new(schema),
         }
     }
 
@@ -145,31 +146,35 @@ impl Table {
         self.counts
     }
 
-    /// Takes in what the device said of a tag. `doubt` makes a value uncertain.
-    pub fn put(&mut self, index: usize, raw: Outcome, doubt: Option<Arc<str>>, at: Moment) {
+    /// Takes in what the device said of a tag. `uncertain` makes a value uncertain.
+    pub fn put(&mut self, index: usize, raw: Outcome, uncertain: Option<Arc<str>>, at: Moment) {
         let Some(rule) = self.rules.get(index) else { return };
         match raw.and_then(|raw| rule.convert(raw)) {
             Ok(value) => {
-                self.set_quality(index, doubt.map_or(Quality::Good, Quality::Uncertain), at);
+                self.set_quality(index, uncertain.map_or(Quality::Good, Quality::Uncertain), at);
                 self.set_value(index, value, at);
             }
             Err(why) => self.set_quality(index, Quality::Bad(why), at),
         }
     }
 
-    /// Takes in a piece from a table of the same tags that has converted, and not filtered.
-    pub fn absorb(&mut self, piece: &[u8], now: Micros) -> Result<(), Corrupt> {
+    /// Takes in a chunk from a table of the same tags that has converted, and not filtered.
+    pub fn absorb(&mut self, chunk: &[u8], now: Micros) -> Result<(), Damaged> {
+        // A damaged chunk must change nothing, so all of it is decoded first.
         let mut entries = Vec::new();
-        log_format::read_pieces(piece, &mut entries)?;
+        log_format::each_entry(chunk, |entry| {
+            entries.push(entry);
+            Ok::<_, Damaged>(())
+        })?;
         for entry in entries {
             let (index, at) = (entry.index, Moment { time_ms: entry.time_ms, now });
             match entry.event {
-                _ if index >= self.states.len() => return Err(Corrupt),
+                _ if index >= self.states.len() => return Err(Damaged),
                 Event::Value(value) => self.set_value(index, value, at),
                 Event::Quality(text) => {
-                    self.set_quality(index, Quality::parse(&text).ok_or(Corrupt)?, at);
+                    self.set_quality(index, Quality::parse(&text).ok_or(Damaged)?, at);
                 }
-                Event::Gone | Event::Message(_) => return Err(Corrupt),
+                Event::Removed | Event::Message(_) | Event::Record(_) => return Err(Damaged),
             }
         }
         Ok(())
@@ -187,7 +192,7 @@ impl Table {
         for (index, state) in self.states.iter_mut().enumerate() {
             state.stored.take_if(|_| values);
             if state.quality != Quality::Unread {
-                self.piece.quality(index, time_ms, &state.quality.text());
+                self.chunk.quality(index, time_ms, &state.quality.text());
             }
         }
     }
@@ -215,7 +220,12 @@ impl Table {
             || at.now.saturating_sub(state.stored_at) >= self.heartbeat
             || state.stored.as_ref().is_none_or(|old| self.rules[index].differs(old, value))
         {
-            self.piece.value(index, at.time_ms, value);
+            match &state.quality {
+                Quality::Uncertain(why) => {
+                    self.chunk.uncertain_value(index, at.time_ms, value, why)
+                }
+                _ => self.chunk.value(index, at.time_ms, value),
+            }
             state.stored = Some(value.clone());
             (state.time_ms, state.stored_at) = (at.time_ms, at.now);
         }
@@ -226,7 +236,7 @@ impl Table {
         if state.quality != quality {
             self.counts[state.quality.rank()] -= 1;
             self.counts[quality.rank()] += 1;
-            self.piece.quality(index, at.time_ms, &quality.text());
+            self.chunk.quality(index, at.time_ms, &quality.text());
             state.quality = quality;
             // The first value under another quality is news, even if it is the same number.
             state.stored = None;
@@ -248,7 +258,8 @@ mod tests {
         for (second, read) in (0..).zip(reads) {
             table.put(0, read, None, Moment { time_ms: second, now: second as Micros * 1_000_000 });
         }
-        let entries = entries_of(&row_of(table.piece.take())).unwrap();
+        let row = row_of(table.chunk.take());
+        let entries = entries_of(&row).unwrap();
         let describe = |event| match event {
             Event::Value(value) => format!("{value:?}"),
             Event::Quality(text) => text,
@@ -281,7 +292,8 @@ mod tests {
         table.confirm(0, at(60));
         table.put(0, Err("gone".into()), None, at(61));
         table.confirm(0, at(200));
-        let entries = entries_of(&row_of(table.piece.take())).unwrap();
+        let row = row_of(table.chunk.take());
+        let entries = entries_of(&row).unwrap();
         let values = entries.iter().filter(|entry| matches!(entry.event, Event::Value(_)));
         assert_eq!(values.map(|entry| entry.time_ms).collect::<Vec<_>>(), [0, 60]);
     }
@@ -304,11 +316,12 @@ mod tests {
             let at = Moment { time_ms: second, now: second as Micros * 1_000_000 };
             let read =
                 if random.u8(..9) == 0 { Err("a: b".into()) } else { Ok(Int(random.i128(0..4))) };
-            let (index, doubt) = (random.usize(..3), (random.u8(..9) == 0).then(|| "old".into()));
-            far.put(index, read.clone(), doubt.clone(), at);
-            direct.put(index, read, doubt, at);
-            near.absorb(&far.piece.take().unwrap_or_default().0, at.now).unwrap();
-            assert_eq!(near.piece.take(), direct.piece.take());
+            let (index, uncertain) =
+                (random.usize(..3), (random.u8(..9) == 0).then(|| "old".into()));
+            far.put(index, read.clone(), uncertain.clone(), at);
+            direct.put(index, read, uncertain, at);
+            near.absorb(&far.chunk.take().unwrap_or_default().0, at.now).unwrap();
+            assert_eq!(near.chunk.take(), direct.chunk.take());
         }
     }
 

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::data::log_format::{self, Corrupt, Entry, Event, NO_LAYOUT};
+use crate::data::log_format::{self, Damaged, Entry, Event, NO_SCHEMA, Record};
 use crate::data::value::{Value, write_int, write_text};
 use crate::encode::messages::{Builder, Messages};
 
 /// A poll with more than about this many bytes of values becomes several batch messages.
 const MAX_BATCH: usize = 100_000;
 
-/// Where the tags of one layout go.
+/// Where the tags of one schema go.
 pub struct Route {
     /// The topic's levels up to the location, with the closing slash.
     base: String,
@@ -21,7 +21,12 @@ pub struct Route {
     /// Each tag's path, which has slashes for dots, and then its JSON key with comma and colon.
     /// Mapped names need no escapes.
     names: String,
+    /// Each tag's unit. Tags after the last one that has a unit are left out.
+    units: Vec<Arc<str>>,
 }
+
+/// A message's bridge and unit, which Kafka sends as headers. Either may be empty.
+pub type Label<'a> = (&'a str, &'a str);
 
 struct TagRoute {
     contract: Arc<str>,
@@ -41,12 +46,17 @@ impl TagRoute {
 }
 
 impl Route {
-    /// `tags` holds each tag's mapped name and contract.
-    pub fn new(base: &str, bridge: String, tags: Vec<Option<(String, String)>>) -> Self {
+    /// `tags` holds each tag's mapped name, contract and unit.
+    pub fn new(base: &str, bridge: String, tags: Vec<Option<(String, String, String)>>) -> Self {
         let mut shared: Arc<str> = Arc::from("");
         let mut names = String::new();
-        let tags = tags.into_iter().map(|tag| {
-            let (name, contract) = tag?;
+        let mut units = Vec::new();
+        let tags = tags.into_iter().enumerate().map(|(index, tag)| {
+            let (name, contract, unit) = tag?;
+            if !unit.is_empty() {
+                units.resize(index, Arc::default());
+                units.push(unit.into());
+            }
             if *shared != contract {
                 shared = contract.into();
             }
@@ -56,107 +66,169 @@ impl Route {
         });
         let tags = tags.collect();
         names.shrink_to_fit();
-        Self { base: format!("{base}/"), bridge, tags, names }
+        Self { base: format!("{base}/"), bridge, tags, names, units }
     }
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Problem {
-    Corrupt,
-    /// Add the routes of these layouts, and try again.
-    Unknown(Vec<u64>),
-}
-
-impl From<Corrupt> for Problem {
-    fn from(_: Corrupt) -> Self {
-        Self::Corrupt
-    }
-}
-
+#[derive(Default)]
 pub struct Renderer {
+    /// By schema id.
     pub routes: HashMap<u64, Route>,
-    /// One message a poll, not one a value.
-    batched: bool,
-    retain: bool,
-    /// The output's name. Without one, ready messages are left out.
-    output: Option<String>,
+    /// The output's name. Without one, stored messages are left out.
+    pub output: Option<String>,
+    /// Whether a poll's values share one message.
+    pub batched: bool,
+    pub retain: bool,
+    /// Whether each message gets a [`Label`].
+    pub labelled: bool,
+}
+
+/// The messages of a row so far, and their labels if those are wanted.
+struct Rendered<'a> {
+    messages: Builder,
+    labels: Option<Vec<Label<'a>>>,
+}
+
+impl<'a> Rendered<'a> {
+    #[inline(always)]
+    fn push(
+        &mut self,
+        topic: &[&str],
+        retain: bool,
+        label: impl FnOnce() -> Label<'a>,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) {
+        self.messages.push(topic, retain, write);
+        if let Some(labels) = &mut self.labels {
+            labels.push(label());
+        }
+    }
 }
 
 impl Renderer {
-    pub fn new(batched: bool, retain: bool, output: Option<String>) -> Self {
-        Self { routes: HashMap::new(), batched, retain, output }
-    }
-
-    pub fn render(&self, mut row: &[u8]) -> Result<Messages, Problem> {
-        let mut out = Builder::default();
-        let (mut batch, mut unknown) = (Batch::default(), Vec::new());
-        while !row.is_empty() {
-            let pieces;
-            (pieces, row) = log_format::split(row)?;
-            let (mut layout, mut route) = (NO_LAYOUT, None);
-            log_format::each_entry(pieces, |entry| {
-                if entry.layout != layout {
-                    batch.send(route, self.retain, &mut out);
-                    (layout, route) = (entry.layout, self.routes.get(&entry.layout));
-                    if route.is_none() && layout != NO_LAYOUT {
-                        unknown.push(layout);
-                    }
-                }
-                match route {
-                    Some(route) => self.render_entry(route, &entry, &mut batch, &mut out),
-                    None if layout == NO_LAYOUT => self.render_ready(&entry, &mut out),
-                    None => Ok(()),
-                }
-            })?;
-            batch.send(route, self.retain, &mut out);
+    /// The schemas that must be added to `routes` before the row can be rendered.
+    pub fn missing_schemas(&self, row: &[u8]) -> Result<Vec<u64>, Damaged> {
+        let mut missing = Vec::new();
+        for batch in log_format::batches(row) {
+            let schema = log_format::schema_of(batch?)?;
+            if schema != NO_SCHEMA
+                && !self.routes.contains_key(&schema)
+                && !missing.contains(&schema)
+            {
+                missing.push(schema);
+            }
         }
-        if unknown.is_empty() { Ok(out.finish()) } else { Err(Problem::Unknown(unknown)) }
+        Ok(missing)
     }
 
-    fn render_ready(&self, entry: &Entry, out: &mut Builder) -> Result<(), Corrupt> {
-        let Event::Message(ready) = &entry.event else { return Err(Corrupt) };
-        let is_for = |own: &String| ready.output.is_empty() || *own == ready.output;
+    /// The row's messages, and a label for each if the renderer is `labelled`.
+    ///
+    /// A schema does not list its bridge's records, so `wants_record` is asked about each topic.
+    pub fn render<E: From<Damaged>>(
+        &self,
+        row: &[u8],
+        wants_record: impl Fn(&str) -> Result<bool, E>,
+    ) -> Result<(Messages, Vec<Label<'_>>), E> {
+        let mut out =
+            Rendered { messages: Builder::default(), labels: self.labelled.then(Vec::new) };
+        let mut batch = BatchMessage::default();
+        for chunks in log_format::batches(row) {
+            let chunks = chunks?;
+            let schema = log_format::schema_of(chunks)?;
+            if schema == NO_SCHEMA {
+                log_format::each_entry(chunks, |entry| self.render_stored(&entry, &mut out))?;
+                continue;
+            }
+            let route = self.routes.get(&schema).ok_or(Damaged)?;
+            log_format::each_entry(chunks, |entry| match &entry.event {
+                _ if entry.schema != schema => Err(Damaged.into()),
+                Event::Record(record) => {
+                    render_record(route, record, entry.time_ms, &wants_record, &mut out)
+                }
+                _ => Ok(self.render_tag(route, &entry, &mut batch, &mut out)?),
+            })?;
+            batch.finish(route, self.retain, &mut out);
+        }
+        Ok((out.messages.finish(), out.labels.unwrap_or_default()))
+    }
+
+    fn render_stored(&self, entry: &Entry, out: &mut Rendered) -> Result<(), Damaged> {
+        let Event::Message(message) = &entry.event else { return Err(Damaged) };
+        let is_for = |own: &String| message.output.is_empty() || *own == message.output;
         if self.output.as_ref().is_some_and(is_for) {
-            out.push(&[&ready.topic], false, |out| out.extend_from_slice(&ready.payload));
-            out.correlate(&ready.correlation);
+            out.push(&[&message.topic], false, Label::default, |out| {
+                out.extend_from_slice(&message.payload)
+            });
+            out.messages.correlate(&message.correlation);
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn render_entry(
+    fn render_tag<'a>(
         &self,
-        route: &Route,
+        route: &'a Route,
         entry: &Entry,
-        batch: &mut Batch,
-        out: &mut Builder,
-    ) -> Result<(), Corrupt> {
-        let Some(tag) = route.tags.get(entry.index).ok_or(Corrupt)? else { return Ok(()) };
+        batch: &mut BatchMessage,
+        out: &mut Rendered<'a>,
+    ) -> Result<(), Damaged> {
+        let Some(tag) = route.tags.get(entry.index).ok_or(Damaged)? else { return Ok(()) };
         let topic = |contract| [&*route.base, contract, "/", &route.names[tag.path()]];
+        let with_unit = || (&*route.bridge, route.units.get(entry.index).map_or("", |unit| unit));
+        let without_unit = || (&*route.bridge, "");
         match &entry.event {
             Event::Value(value) if self.batched => {
-                if !batch.takes(entry.index) {
-                    batch.send(Some(route), self.retain, out);
+                if !batch.has_room_for(entry.index) {
+                    batch.finish(route, self.retain, out);
                 }
                 batch.add(entry, route, tag, value);
             }
-            Event::Value(value) => out.push(&topic(&tag.contract), self.retain, |out| {
+            Event::Value(value) => out.push(&topic(&tag.contract), self.retain, with_unit, |out| {
                 stamped(entry.time_ms, out, |out| value.write_json(out));
             }),
-            Event::Quality(text) => out.push(&topic("_quality"), true, |out| {
+            Event::Quality(text) => out.push(&topic("_quality"), true, without_unit, |out| {
                 stamped(entry.time_ms, out, |out| write_text(text, out));
             }),
-            Event::Message(_) => return Err(Corrupt),
             // An empty retained message makes the broker forget the topic.
-            Event::Gone => {
-                out.push(&topic("_quality"), true, |_| ());
+            Event::Removed => {
+                out.push(&topic("_quality"), true, without_unit, |_| ());
                 if self.retain && !self.batched {
-                    out.push(&topic(&tag.contract), true, |_| ());
+                    out.push(&topic(&tag.contract), true, with_unit, |_| ());
                 }
             }
+            Event::Message(_) | Event::Record(_) => return Err(Damaged),
         }
         Ok(())
     }
+}
+
+/// A record is an event and not a state, so it is never retained.
+#[cold]
+fn render_record<'a, E>(
+    route: &'a Route,
+    record: &Record,
+    time_ms: i64,
+    is_wanted: impl Fn(&str) -> Result<bool, E>,
+    out: &mut Rendered<'a>,
+) -> Result<(), E> {
+    let topic = format!("{}{}/{}", route.base, record.contract, record.name.replace('.', "/"));
+    if is_wanted(&topic)? {
+        let label = || (&*route.bridge, "");
+        out.push(&[&topic], false, label, |out| {
+            out.extend_from_slice(b"{\"timestamp_ms\":");
+            write_int(time_ms.into(), out);
+            out.extend_from_slice(b",\"id\":");
+            write_text(&record.id, out);
+            for (name, value) in &record.fields {
+                out.push(b',');
+                write_text(name, out);
+                out.push(b':');
+                value.write_json(out);
+            }
+            out.push(b'}');
+        });
+    }
+    Ok(())
 }
 
 fn stamped(time_ms: i64, out: &mut Vec<u8>, write_value: impl FnOnce(&mut Vec<u8>)) {
@@ -167,19 +239,19 @@ fn stamped(time_ms: i64, out: &mut Vec<u8>, write_value: impl FnOnce(&mut Vec<u8
     out.push(b'}');
 }
 
-/// A batch message in the making. Each member of its two objects starts with a comma.
+/// A `_batch` message that is being written. Each member of its two objects starts with a comma.
 #[derive(Default)]
-struct Batch {
+struct BatchMessage {
     time_ms: i64,
     values: Vec<u8>,
     other_times: Vec<u8>,
-    holds: Vec<bool>,
+    has_tag: Vec<bool>,
 }
 
-impl Batch {
+impl BatchMessage {
     /// A JSON object has room for one value of a tag, so a second one needs a new message.
-    fn takes(&self, index: usize) -> bool {
-        self.holds.get(index) != Some(&true)
+    fn has_room_for(&self, index: usize) -> bool {
+        self.has_tag.get(index) != Some(&true)
             && self.values.len() + self.other_times.len() < MAX_BATCH
     }
 
@@ -188,10 +260,10 @@ impl Batch {
         if self.values.is_empty() {
             self.time_ms = entry.time_ms;
         }
-        if self.holds.len() <= entry.index {
-            self.holds.resize(2 * entry.index + 128, false);
+        if self.has_tag.len() <= entry.index {
+            self.has_tag.resize(2 * entry.index + 128, false);
         }
-        self.holds[entry.index] = true;
+        self.has_tag[entry.index] = true;
         write_part(route.names.as_bytes(), tag.key(), &mut self.values);
         value.write_json(&mut self.values);
         if entry.time_ms != self.time_ms {
@@ -200,9 +272,11 @@ impl Batch {
         }
     }
 
-    fn send(&mut self, route: Option<&Route>, retain: bool, out: &mut Builder) {
-        let (Some(route), Some(values)) = (route, self.values.get(1..)) else { return };
-        out.push(&[&route.base, "_batch/", &route.bridge], retain, |out| {
+    /// Adds the message to `out` unless it is empty, and starts a new one.
+    fn finish<'a>(&mut self, route: &'a Route, retain: bool, out: &mut Rendered<'a>) {
+        let Some(values) = self.values.get(1..) else { return };
+        let label = || (&*route.bridge, "");
+        out.push(&[&route.base, "_batch/", &route.bridge], retain, label, |out| {
             out.extend_from_slice(b"{\"timestamp_ms\":");
             write_int(self.time_ms.into(), out);
             out.extend_from_slice(b",\"values\":{");
@@ -215,7 +289,7 @@ impl Batch {
         });
         self.values.clear();
         self.other_times.clear();
-        self.holds.clear();
+        self.has_tag.clear();
     }
 }
 
@@ -235,16 +309,20 @@ fn write_part(text: &[u8], part: Range<usize>, out: &mut Vec<u8>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::data::log_format::Piece;
+    use crate::data::log_format::Chunk;
     use crate::data::log_format::tests::row_of;
 
-    fn rendered(batched: bool, fill: impl FnOnce(&mut Piece)) -> Result<Vec<String>, Problem> {
-        let tag = |name: &str| Some((name.into(), "_raw".into()));
-        let mut renderer = Renderer::new(batched, false, None);
+    fn render(renderer: &Renderer, row: &[u8]) -> Result<Messages, Damaged> {
+        Ok(renderer.render(row, |topic| Ok::<_, Damaged>(!topic.ends_with("hidden")))?.0)
+    }
+
+    fn rendered(batched: bool, fill: impl FnOnce(&mut Chunk)) -> Result<Vec<String>, Damaged> {
+        let tag = |name: &str| Some((name.into(), "_raw".into(), String::new()));
+        let mut renderer = Renderer { batched, ..Renderer::default() };
         renderer.routes.insert(1, Route::new("u/x", "b".into(), vec![tag("a"), tag("m.s"), None]));
-        let mut piece = Piece::new(1);
-        fill(&mut piece);
-        let messages = renderer.render(&row_of(piece.take()))?;
+        let mut chunk = Chunk::new(1);
+        fill(&mut chunk);
+        let messages = render(&renderer, &row_of(chunk.take()))?;
         let lines = (0..messages.len()).filter_map(|n| messages.get(n)).map(|m| {
             let payload = String::from_utf8_lossy(&m.payload);
             format!("{} {payload}{}", m.topic, if m.retain { " retained" } else { "" })
@@ -252,12 +330,12 @@ mod tests {
         Ok(lines.collect())
     }
 
-    fn sample(piece: &mut Piece) {
-        piece.quality(0, 5, "good");
-        piece.value(0, 5, &Value::Float(23.4));
-        piece.value(1, 6, &Value::Bool(true));
-        piece.value(2, 6, &Value::Int(0));
-        piece.value(0, 7, &Value::Int(1));
+    fn sample(chunk: &mut Chunk) {
+        chunk.quality(0, 5, "good");
+        chunk.value(0, 5, &Value::Float(23.4));
+        chunk.value(1, 6, &Value::Bool(true));
+        chunk.value(2, 6, &Value::Int(0));
+        chunk.value(0, 7, &Value::Int(1));
     }
 
     #[test]
@@ -281,27 +359,59 @@ mod tests {
     }
 
     #[test]
+    fn an_uncertain_value_is_rendered_like_a_good_one() {
+        for batched in [false, true] {
+            let good = rendered(batched, |chunk| chunk.value(0, 5, &Value::Int(1)));
+            let uncertain =
+                rendered(batched, |chunk| chunk.uncertain_value(0, 5, &Value::Int(1), "old"));
+            assert_eq!(uncertain, good);
+        }
+    }
+
+    #[test]
+    fn a_record_is_one_flat_object_unless_its_topic_is_left_out() {
+        let fill = |chunk: &mut Chunk| {
+            for name in ["press.part", "hidden"] {
+                let fields = vec![("a\"".into(), Value::Int(7)), ("kg".into(), Value::Float(1.5))];
+                let (contract, name, id) = ("_record".into(), name.into(), "x-1".into());
+                chunk.record(0, 5, &Record { contract, name, id, fields });
+            }
+        };
+        let expected = r#"u/x/_record/press/part {"timestamp_ms":5,"id":"x-1","a\"":7,"kg":1.5}"#;
+        for batched in [false, true] {
+            assert_eq!(rendered(batched, fill).unwrap(), [expected]);
+        }
+    }
+
+    #[test]
     fn keys_of_any_length_are_whole() {
         let names: Vec<_> = (1..60).chain([1]).map(|len| "n".repeat(len) + ".m").collect();
-        let tags = names.iter().map(|name| Some((name.clone(), "_raw".into())));
-        let mut renderer = Renderer::new(true, false, None);
+        let tags = names.iter().map(|name| Some((name.clone(), "_raw".into(), String::new())));
+        let mut renderer = Renderer { batched: true, ..Renderer::default() };
         renderer.routes.insert(1, Route::new("u", "b".into(), tags.collect()));
-        let mut piece = Piece::new(1);
-        (0..names.len()).for_each(|index| piece.value(index, 5, &Value::Int(7)));
-        let messages = renderer.render(&row_of(piece.take())).unwrap();
+        let mut chunk = Chunk::new(1);
+        (0..names.len()).for_each(|index| chunk.value(index, 5, &Value::Int(7)));
+        let messages = render(&renderer, &row_of(chunk.take())).unwrap();
         let members: Vec<_> = names.iter().map(|name| format!(r#""{name}":7"#)).collect();
         let expected = format!(r#"{{"timestamp_ms":5,"values":{{{}}}}}"#, members.join(","));
         assert_eq!(messages.get(0).unwrap().payload, expected);
     }
 
     #[test]
-    fn a_ready_message_goes_to_its_own_output_with_its_correlation() {
+    fn a_stored_message_goes_to_its_own_output_with_its_correlation() {
         let (topic, payload, correlation) = ("t".into(), b"p".to_vec(), b"\0c".to_vec());
-        let mut piece = Piece::new(NO_LAYOUT);
-        piece.message(5, &log_format::Ready { output: "a".into(), topic, payload, correlation });
-        let row = row_of(piece.take());
-        let render =
-            |name: &str| Renderer::new(true, true, Some(name.into())).render(&row).unwrap();
+        let mut chunk = Chunk::new(NO_SCHEMA);
+        chunk.message(
+            0,
+            5,
+            &log_format::StoredMessage { output: "a".into(), topic, payload, correlation },
+        );
+        let row = row_of(chunk.take());
+        let render = |name: &str| {
+            let output = Some(name.into());
+            render(&Renderer { output, batched: true, retain: true, ..Renderer::default() }, &row)
+                .unwrap()
+        };
         assert_eq!(render("b").len(), 0);
         let messages = render("a");
         let message = messages.get(0).unwrap();
@@ -312,7 +422,7 @@ mod tests {
     }
 
     #[test]
-    fn an_index_outside_the_layout_is_corruption() {
-        assert_eq!(rendered(false, |piece| piece.gone(3, 0)), Err(Problem::Corrupt));
+    fn an_index_outside_the_schema_is_damage() {
+        assert_eq!(rendered(false, |chunk| chunk.removed(3, 0)), Err(Damaged));
     }
 }

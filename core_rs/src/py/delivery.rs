@@ -3,11 +3,11 @@
 use pyo3::exceptions::{PyConnectionError, PyIndexError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyList};
 
-use crate::data::log_format::{NO_LAYOUT, Piece, Ready};
+use crate::data::log_format::Damaged;
 use crate::encode::messages::{self, Message};
-use crate::encode::render::{self, Problem, Route};
+use crate::encode::render::{self, Label, Route};
 use crate::protocol::mqtt::{self, Login, Ticket, Version};
 
 type PyMessage = (PyBackedStr, PyBackedBytes, bool);
@@ -52,40 +52,66 @@ impl Messages {
     }
 }
 
+/// Turns rows into the messages of one output.
 #[pyclass(module = "umhpy._core")]
-pub struct Renderer(render::Renderer);
+pub struct Renderer {
+    renderer: render::Renderer,
+    /// A Python function that says whether the output takes a record on this topic.
+    wants_record: Py<PyAny>,
+}
 
 #[pymethods]
 impl Renderer {
     #[new]
-    fn new(batched: bool, retain: bool, output: Option<String>) -> Self {
-        Self(render::Renderer::new(batched, retain, output))
+    #[pyo3(signature = (output, wants_record, *, batched, retain, labelled))]
+    fn new(
+        output: Option<String>,
+        wants_record: Py<PyAny>,
+        batched: bool,
+        retain: bool,
+        labelled: bool,
+    ) -> Self {
+        let renderer = render::Renderer { output, batched, retain, labelled, ..Default::default() };
+        Self { renderer, wants_record }
     }
 
     fn __len__(&self) -> usize {
-        self.0.routes.len()
+        self.renderer.routes.len()
     }
 
     fn clear(&mut self) {
-        self.0.routes.clear();
+        self.renderer.routes.clear();
     }
 
-    fn add(
+    fn add_schema(
         &mut self,
-        layout: u64,
+        schema_id: u64,
         base: &str,
         bridge: String,
-        tags: Vec<Option<(String, String)>>,
+        tags: Vec<Option<(String, String, String)>>,
     ) {
-        self.0.routes.insert(layout, Route::new(base, bridge, tags));
+        self.renderer.routes.insert(schema_id, Route::new(base, bridge, tags));
     }
 
-    fn render(&self, row: &[u8], count: usize, size: usize) -> PyResult<(Vec<Messages>, Vec<u64>)> {
-        match self.0.render(row) {
-            Ok(all) => Ok((all.split(count, size).into_iter().map(Messages).collect(), Vec::new())),
-            Err(Problem::Unknown(layouts)) => Ok((Vec::new(), layouts)),
-            Err(Problem::Corrupt) => Err(PyValueError::new_err("the row is damaged")),
-        }
+    fn missing_schemas(&self, row: &[u8]) -> Result<Vec<u64>, Damaged> {
+        self.renderer.missing_schemas(row)
+    }
+
+    fn render<'py>(
+        &self,
+        py: Python<'py>,
+        row: &[u8],
+        max_count: usize,
+        max_size: usize,
+    ) -> PyResult<Vec<(Messages, Bound<'py, PyList>)>> {
+        let wants_record = |topic: &str| self.wants_record.bind(py).call1((topic,))?.is_truthy();
+        let (messages, labels) = self.renderer.render(row, wants_record)?;
+        let mut labels = labels.into_iter();
+        let parts = messages.split(max_count, max_size).into_iter().map(|part| {
+            let own: Vec<Label> = labels.by_ref().take(part.len()).collect();
+            Ok((Messages(part), PyList::new(py, own)?))
+        });
+        parts.collect()
     }
 }
 
@@ -167,18 +193,4 @@ impl MqttSession {
     fn goodbye<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         Ok(PyBytes::new(py, mqtt::disconnect().map_err(PyValueError::new_err)?.as_ref()))
     }
-}
-
-/// A piece that holds one ready message, for the named output or, with an empty name, for all.
-#[pyfunction]
-pub fn ready(
-    output: String,
-    topic: String,
-    payload: Vec<u8>,
-    correlation: Vec<u8>,
-    time_ms: i64,
-) -> Vec<u8> {
-    let mut piece = Piece::new(NO_LAYOUT);
-    piece.message(time_ms, &Ready { output, topic, payload, correlation });
-    piece.take().unwrap_or_default().0
 }

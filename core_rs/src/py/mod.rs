@@ -2,7 +2,9 @@
 
 mod control;
 mod delivery;
+mod encoding;
 mod history;
+mod reader;
 mod state_tree;
 mod values;
 
@@ -24,11 +26,15 @@ mod _core {
     #[pymodule_export]
     use super::control::{Backoff, Deadman, Scheduler};
     #[pymodule_export]
-    use super::delivery::{Messages, MqttSession, Renderer, ready};
+    use super::delivery::{Messages, MqttSession, Renderer};
+    #[pymodule_export]
+    use super::encoding::{encode_message, encode_record, encode_tombstones};
     #[pymodule_export]
     use super::history::History;
     #[pymodule_export]
+    use super::reader::{BatchDecoder, RowUpgrader, Sample, split_row};
+    #[pymodule_export]
     use super::state_tree::StateTree;
     #[pymodule_export]
-    use super::values::{Block, Field, Rule, Table, float32, gone};
+    use super::values::{Block, Field, Rule, Table, float32};
 }

@@ -10,12 +10,11 @@ use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyString};
 
 use super::{micros, seconds};
 use crate::data::field::{self, Kind};
-use crate::data::log_format::Piece;
 use crate::data::scale::Scale;
 use crate::data::table::{self, Moment, Quality};
 use crate::data::value::{Outcome, Value};
 
-fn from_python(object: &Bound<PyAny>) -> Outcome {
+pub fn from_python(object: &Bound<PyAny>) -> Outcome {
     if let Ok(flag) = object.cast::<PyBool>() {
         Ok(Value::Bool(flag.is_true()))
     } else if let Ok(number) = object.cast::<PyFloat>() {
@@ -33,7 +32,11 @@ fn from_python(object: &Bound<PyAny>) -> Outcome {
 pub fn to_python(py: Python, value: &Value) -> PyResult<Py<PyAny>> {
     match value {
         Value::Bool(flag) => flag.into_py_any(py),
-        Value::Int(n) => n.into_py_any(py),
+        // Converting 64 bits is several times cheaper than 128.
+        Value::Int(n) => match i64::try_from(*n) {
+            Ok(small) => small.into_py_any(py),
+            Err(_) => n.into_py_any(py),
+        },
         Value::Float(x) => x.into_py_any(py),
         Value::Text(text) => (&**text).into_py_any(py),
     }
@@ -140,9 +143,9 @@ fn moment(time_ms: i64, now: f64) -> Moment {
 #[pymethods]
 impl Table {
     #[new]
-    fn new(layout: u64, rules: Vec<PyRef<Rule>>, heartbeat: f64, always: bool) -> Self {
+    fn new(schema: u64, rules: Vec<PyRef<Rule>>, heartbeat: f64, always: bool) -> Self {
         let rules = rules.iter().map(|rule| rule.0.clone()).collect();
-        Self(table::Table::new(layout, rules, micros(heartbeat), always))
+        Self(table::Table::new(schema, rules, micros(heartbeat), always))
     }
 
     fn put_block(&mut self, block: &Block, data: &[u8], time_ms: i64, now: f64) {
@@ -156,15 +159,15 @@ impl Table {
         &mut self,
         index: usize,
         raw: &Bound<PyAny>,
-        doubt: Option<&str>,
+        uncertain: Option<&str>,
         time_ms: i64,
         now: f64,
     ) {
-        self.0.put(index, from_python(raw), doubt.map(Arc::from), moment(time_ms, now));
+        self.0.put(index, from_python(raw), uncertain.map(Arc::from), moment(time_ms, now));
     }
 
-    fn absorb(&mut self, piece: &[u8], now: f64) -> PyResult<()> {
-        self.0.absorb(piece, micros(now)).map_err(|_| PyValueError::new_err("a piece is damaged"))
+    fn absorb(&mut self, chunk: &[u8], now: f64) -> PyResult<()> {
+        Ok(self.0.absorb(chunk, micros(now))?)
     }
 
     fn fail(&mut self, indexes: Option<Vec<usize>>, why: &Bound<PyString>, time_ms: i64) {
@@ -193,7 +196,7 @@ impl Table {
     }
 
     fn take<'py>(&mut self, py: Python<'py>) -> Option<(Bound<'py, PyBytes>, usize)> {
-        self.0.piece.take().map(|(bytes, values)| (PyBytes::new(py, &bytes), values))
+        self.0.chunk.take().map(|(bytes, values)| (PyBytes::new(py, &bytes), values))
     }
 
     fn counts(&self) -> (usize, usize, usize, usize) {
@@ -228,14 +231,4 @@ impl Table {
 #[pyfunction]
 pub fn float32(value: f32) -> f64 {
     crate::data::value::widen(value)
-}
-
-/// A piece that says that these tags of a layout have left the config.
-#[pyfunction]
-pub fn gone(py: Python<'_>, layout: u64, indexes: Vec<usize>, time_ms: i64) -> Bound<'_, PyBytes> {
-    let mut piece = Piece::new(layout);
-    for index in indexes {
-        piece.gone(index, time_ms);
-    }
-    PyBytes::new(py, &piece.take().unwrap_or_default().0)
 }

@@ -9,14 +9,14 @@ import pytest
 
 from chaos.fuzz import files, mutations
 from umhpy._store.cursors import Cursors
-from umhpy._store.layout import Layout
 from umhpy._store.store import Store
+from umhpy._store.tag_schema import TagSchema
 from umhpy.testing import run
 
 
 def fill(store):
     Cursors(store).use(["plant"])
-    store.use_layout("press", Layout("press", "umh/v1/a", []).dumps())
+    store.use_layout("press", TagSchema("press", "umh/v1/a", []).dumps())
     for _ in range(5):
         store.stage("press", b"piece", 10)
         store.finish("press")

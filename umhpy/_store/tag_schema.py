@@ -1,0 +1,59 @@
+"""The stored schema of a bridge, which says what the tag indexes in its log entries stand for.
+
+A stored schema never changes. A change to the bridge's tags is stored as a new schema.
+"""
+
+import json
+from typing import NamedTuple, Self
+
+from umhpy._plugin.data import PublishedType
+
+_FORMAT = 2
+
+
+class StoredTag(NamedTuple):
+    """One tag. It is stored as a list, to which a later version may append."""
+
+    name: str
+    contract: str
+    unit: str = ""
+    type: PublishedType | None = None
+    description: str = ""
+
+
+class TagSchema(NamedTuple):
+    bridge: str
+    #: The levels of its topics up to the contract.
+    base: str
+    tags: list[StoredTag]
+    #: The name of the data model that the bridge follows, if any.
+    model: str | None = None
+
+    def dumps(self) -> str:
+        fields = {
+            "format": _FORMAT,
+            "bridge": self.bridge,
+            "base": self.base,
+            "model": self.model,
+            "tags": self.tags,
+        }
+        return json.dumps(fields, separators=(",", ":"), check_circular=False)
+
+    @classmethod
+    def loads(cls, text: str) -> Self:
+        """Reads either format. Damaged text raises ValueError, KeyError or TypeError."""
+        fields = json.loads(text)
+        # Format 1 has the device's raw type after the unit. It does not say whether the tag was
+        # scaled or had an enum, so the published type cannot be told from it.
+        known = len(StoredTag._fields) if "format" in fields else StoredTag._fields.index("type")
+        tags = [StoredTag(*tag[:known]) for tag in fields["tags"]]
+        return cls(fields["bridge"], fields["base"], tags, fields.get("model"))
+
+
+def upgrade_schema(text: str) -> str:
+    """Turns a schema's text of format 1 into format 2, for the store's migration.
+
+    Text of format 2 stays as it is, so repeating the call after a crash is safe. The schema keeps
+    its id and the order of its tags. Damaged text raises ValueError, KeyError or TypeError.
+    """
+    return TagSchema.loads(text).dumps()
