@@ -2,6 +2,7 @@
 
 from umhpy._core import BlockField, Messages, MqttSession, float32
 from umhpy._plugin.blocking import BlockingDriver
+from umhpy._plugin.context import GatewayContext, GatewayWorker, TagState, WriteResult
 from umhpy._plugin.data import Batch, Record, Removal, Sample, Schema, TagInfo
 from umhpy._plugin.driver import ConnectionSettings, Driver, Findings, Reading, Sink, Tags, Value
 from umhpy._plugin.errors import ConfigError, DeviceError, LinkError, TagError
@@ -23,6 +24,8 @@ __all__ = [
     "Duration",
     "FilePath",
     "Findings",
+    "GatewayContext",
+    "GatewayWorker",
     "Integer",
     "LinkError",
     "Messages",
@@ -45,9 +48,11 @@ __all__ = [
     "Tag",
     "TagError",
     "TagInfo",
+    "TagState",
     "Tags",
     "Value",
     "ValueType",
+    "WriteResult",
     "float32",
     "hookimpl",
 ]

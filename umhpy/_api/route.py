@@ -24,8 +24,9 @@ from umhpy._api.http import HttpError, Request, Response
 from umhpy._util.text import sanitize
 
 MAX_BODY = 64 << 10
-#: The gateway's `Services` and `PlanAgent`, and the request's `Token` or None.
-PROVIDED = ("services", "plan_agent", "token")
+#: The gateway's `Services` and `PlanAgent`, the request's `Token` or None, and a `Context` that
+#: writes under that token's name.
+PROVIDED = ("services", "plan_agent", "token", "context")
 
 _Model = TypeVar("_Model")
 _Handler = TypeVar("_Handler", bound=Callable[..., Awaitable[Response]])

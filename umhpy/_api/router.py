@@ -5,12 +5,15 @@ from umhpy._api.http import HttpError, Request, Response
 from umhpy._api.plan_agent import PlanAgent
 from umhpy._api.route import MAX_BODY, Route
 from umhpy._api.routes import route_groups
+from umhpy._gateway.context import Context
 from umhpy._gateway.services import Services
+from umhpy._writes.origin import Origin
 
 
 class Router:
     def __init__(self, services: Services, plan_agent: PlanAgent, policy: AccessPolicy) -> None:
         self._provided = {"services": services, "plan_agent": plan_agent}
+        self._services = services
         self._policy = policy
 
     def body_limit(self, head: Request) -> int:
@@ -32,7 +35,9 @@ class Router:
             raise HttpError(405, f"this route takes {allowed}", {"Allow": allowed})
         route, path_parameters = matches[request.method]
         token = self._policy.authorize(request, route.access, path_parameters.get("bridge"))
-        return await route.call(request, path_parameters, {**self._provided, "token": token})
+        context = Context(self._services, Origin.http(token.name if token else ""))
+        provided = {**self._provided, "token": token, "context": context}
+        return await route.call(request, path_parameters, provided)
 
 
 def _matches(path: str) -> dict[str, tuple[Route, dict[str, str]]]:

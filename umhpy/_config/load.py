@@ -23,6 +23,7 @@ from umhpy._config.yaml.document import Map
 from umhpy._config.yaml.environment import Environment
 from umhpy._config.yaml.includes import read_all
 from umhpy._plugin import names
+from umhpy._plugin.context import GatewayWorker
 from umhpy._plugin.model import Model
 from umhpy._plugin.output import Output
 from umhpy._plugin.registry import PluginRegistry
@@ -87,7 +88,7 @@ class _Loader:
         devices = self._bridges(raw, base)
         workers = self._workers(raw)
         if root and not validator.problems:
-            self._check_names(raw, root, outputs, devices)
+            self._check_names(raw, root, outputs, devices, workers)
         if validator.problems or not root:
             raise BadConfig(*validator.problems)
         models = [root.api, *(o.settings for o in outputs), *(b.connection for b in devices)]
@@ -113,13 +114,18 @@ class _Loader:
         )
 
     def _check_names(
-        self, raw: Map, root: RootSettings, outputs: list[OutputSpec], devices: list[BridgeSpec]
+        self,
+        raw: Map,
+        root: RootSettings,
+        outputs: list[OutputSpec],
+        devices: list[BridgeSpec],
+        workers: dict[str, WorkerSpec],
     ) -> None:
         """Of the entries that one part of the config names in another."""
 
         def check(given: Iterable[str], known: list[str], cause: str, *path: str) -> None:
             for name in sorted(set(given) - set(known)):
-                if f"outputs/{name}" not in unusable and f"bridges/{name}" not in unusable:
+                if not any(entry.partition("/")[2] == name for entry in unusable):
                     place, why = document.locate(raw, path, raw.place), cause.format(name)
                     self._validator.add_error(
                         place, ".".join(path), f"{why}; {suggest(name, known)}"
@@ -127,10 +133,21 @@ class _Loader:
 
         unusable = self._plugins.unusable
         sources = [o.name for o in outputs if overrides(o.kind, Output.subscribe)]
+        writers = [name for name, w in workers.items() if issubclass(w.kind, GatewayWorker)]
         typed = {names.one_segment(name): name for name in raw.get("bridges", ())}
         for bridge in devices:
             path = ("bridges", typed[bridge.name], "write", "from")
-            check(bridge.write.sources, sources, "{} is no output that can send writes", *path)
+            check(
+                bridge.write.sources,
+                sources + writers,
+                "{} is no output or worker that can send writes",
+                *path,
+            )
+            for name in sorted(set(bridge.write.sources) & set(sources) & set(writers)):
+                cause = f"{name} is both an output and a worker; rename one of them"
+                self._validator.add_error(
+                    document.locate(raw, path, raw.place), ".".join(path), cause
+                )
         known = [bridge.name for bridge in devices]
         for holder, token in root.api.tokens.items():
             check(token.write, known, "there is no bridge {}", "api", "tokens", holder, "write")

@@ -139,7 +139,7 @@ class WriteSettings(Model):
     """A bridge's write flow."""
 
     sources: tuple[_Name, ...] = Field(
-        (), alias="from", description="The outputs whose brokers may send writes."
+        (), alias="from", description="The outputs and plugin workers that may send writes."
     )
     rate: float = Field(100, ge=0.01, le=10_000, description="The most writes a second.")
 

@@ -1,6 +1,6 @@
 """The wiring: it builds the shared services, and the tree of workers that uses them.
 
-No value and no write passes through this package. A config does, in three steps:
+A config passes through this package in three steps:
 
 1. `ConfigWorker` loads the saved files, and applies what concerns the whole gateway: secrets,
    output cursors and bridges that were removed.

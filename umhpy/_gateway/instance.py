@@ -3,24 +3,29 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from umhpy._config.specs import Config
 from umhpy._gateway.bridge import Bridge, BridgeConfig
 from umhpy._gateway.config_worker import ConfigSource, ConfigWorker
+from umhpy._gateway.context import Context
 from umhpy._isolation.worker import ProcessConfig, ProcessWorker
 from umhpy._outputs.config import OutputConfig
 from umhpy._outputs.worker import OutputWorker
+from umhpy._plugin.context import GatewayWorker
 from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison
 from umhpy._runtime.monitor import monitor
 from umhpy._runtime.verdict import Degraded, Running, Starting, Verdict
-from umhpy._runtime.worker import Child, Snapshot
+from umhpy._runtime.worker import Child, Snapshot, Worker
 from umhpy._store.worker import StoreConfig, StoreWorker
 from umhpy._util.signal import Signal
 from umhpy._util.text import count
+from umhpy._writes.origin import Origin
 
 #: Lists the workers of packages that import this one: the HTTP API and the plan agent.
 ExtraChildren = Callable[[], dict[str, Child]]
+_WorkerType = type[Worker[Any, Any]]
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Instance(BuiltinWorker[InstanceConfig, Config | None]):
         self._services = config.source.services
         # There may be thousands of bridges, so the list is made once for each config.
         self._children_for = lru_cache(maxsize=1)(self._list_children)
+        # Listing another class would restart the worker, so these are kept across configs.
+        self._bound: dict[tuple[str, _WorkerType], _WorkerType] = {}
 
     def signals(self) -> Iterable[Signal]:
         return [self._services.configs.changed]
@@ -97,10 +104,22 @@ class Instance(BuiltinWorker[InstanceConfig, Config | None]):
             runs_in = services.processes.get(bridge.process or "")
             children[f"bridges/{name}"] = Child(Bridge, BridgeConfig(bridge, runs_in, services))
         for name, worker in config.workers.items():
-            children[f"workers/{name}"] = Child(worker.kind, worker.settings)
+            children[f"workers/{name}"] = Child(
+                self._with_context(name, worker.kind), worker.settings
+            )
+        self._bound = {key: c for key, c in self._bound.items() if key[0] in config.workers}
         for path, problem in config.unusable.items():
             children[path] = Child(unusable, str(problem))
         return children
+
+    def _with_context(self, name: str, kind: _WorkerType) -> _WorkerType:
+        """Gives a `GatewayWorker` its context, as an attribute of a subclass for this entry."""
+        if not issubclass(kind, GatewayWorker):
+            return kind
+        if (name, kind) not in self._bound:
+            context = Context(self._services, Origin.worker(name))
+            self._bound[name, kind] = type(kind.__name__, (kind,), {"gateway": context})
+        return self._bound[name, kind]
 
 
 @monitor()

@@ -1,7 +1,7 @@
 """What steps need of a gateway, whether the agent runs in it or beside it."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
 from umhpy._plugin.driver import Value
 
@@ -9,7 +9,7 @@ from umhpy._plugin.driver import Value
 Change = dict[str, Any]
 
 
-class TagState(NamedTuple):
+class TagReading(NamedTuple):
     value: Value | None
     time_ms: int | None
     quality: str
@@ -18,6 +18,13 @@ class TagState(NamedTuple):
     takes_text: bool
     choices: Sequence[object]
 
+    @classmethod
+    def from_entry(cls, entry: Mapping[str, Any]) -> Self:
+        """Takes an entry of `GET /api/v1/tags`."""
+        options = entry["write"] or {}
+        reading = entry["value"], entry["timestamp_ms"], entry["quality"], entry["unchecked_ms"]
+        return cls(*reading, options.get("kind") == "text", options.get("choices") or ())
+
 
 class Gateway(Protocol):
     """Its methods raise Unreachable where trying again is safe, and else StepFailed."""
@@ -25,7 +32,7 @@ class Gateway(Protocol):
     async def health(self, path: str) -> tuple[str, str]:
         """A worker's health and reason."""
 
-    async def tag(self, bridge: str, tag: str) -> TagState: ...
+    async def tag(self, bridge: str, tag: str) -> TagReading: ...
 
     async def write(self, bridge: str, tag: str, request: dict[str, Any]) -> dict[str, Any]:
         """The result payload."""

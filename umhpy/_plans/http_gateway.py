@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 
 from umhpy._config import api_locator
 from umhpy._config.editing.editor import CannotEdit, replace_file
-from umhpy._plans.gateway import Change, TagState
+from umhpy._plans.gateway import Change, TagReading
 from umhpy._plans.messages import Unreachable
 from umhpy._plugin.step import StepFailed
 from umhpy._util.errors import format_error
@@ -44,13 +44,11 @@ class HttpGateway:
                 return report["health"], report["reason"]
         raise Unreachable(f"there is no worker {path}")
 
-    async def tag(self, bridge: str, tag: str) -> TagState:
+    async def tag(self, bridge: str, tag: str) -> TagReading:
         query = urlencode({"bridge": bridge, "name": tag})
         if not (entries := (await self._get(f"/api/v1/tags?{query}"))["tags"]):
             raise Unreachable(f"{bridge} has no tag {tag}")
-        entry, form = entries[0], entries[0]["write"] or {}
-        reading = entry["value"], entry["timestamp_ms"], entry["quality"], entry["unchecked_ms"]
-        return TagState(*reading, form.get("kind") == "text", form.get("choices") or ())
+        return TagReading.from_entry(entries[0])
 
     async def write(self, bridge: str, tag: str, request: dict[str, Any]) -> dict[str, Any]:
         route = f"/api/v1/bridges/{quote(bridge)}/tags/{quote(tag)}/write"

@@ -8,19 +8,17 @@ from typing import Any, TypeVar
 from umhpy._config.editing.editor import CannotEdit, Editor, Saved
 from umhpy._config.files import Files
 from umhpy._config.load import load
-from umhpy._config.problems import BadConfig, suggest
+from umhpy._config.problems import BadConfig
+from umhpy._gateway.context import Context
 from umhpy._gateway.services import Services
 from umhpy._plans import steps
 from umhpy._plans.agent.record import Record
 from umhpy._plans.agent.service import Site
-from umhpy._plans.gateway import Change, TagState
+from umhpy._plans.gateway import Change, TagReading
 from umhpy._plans.messages import Unreachable
 from umhpy._plans.state_file import StateFile
 from umhpy._plugin.step import StepFailed
-from umhpy._tags.table import unchecked_ms
 from umhpy._writes.origin import Origin
-from umhpy._writes.request import WriteRejected
-from umhpy._writes.writable_tag import WritableTag
 
 _T = TypeVar("_T")
 _PAUSE = 0.3
@@ -40,6 +38,7 @@ def site_in(services: Services, record_file: str) -> Site:
 class InProcessGateway:
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._context = Context(services, Origin.plan())
 
     async def health(self, path: str) -> tuple[str, str]:
         engine = self._services.engine
@@ -49,24 +48,17 @@ class InProcessGateway:
             return "unknown", "its last report has run out"
         return node.verdict.health, node.verdict.reason
 
-    async def tag(self, bridge: str, tag: str) -> TagState:
-        bridges = self._services.tags.bridges
-        if not (table := bridges.get(bridge)):
-            raise Unreachable(f"there is no bridge {bridge}; {suggest(bridge, bridges)}")
-        if tag not in table.index_of:
-            raise Unreachable(f"{bridge} has no tag {tag}")
+    async def tag(self, bridge: str, tag: str) -> TagReading:
         try:
-            kind = WritableTag(table.spec, tag).kind()
-        except WriteRejected:
-            kind = None
-        choices = list((table.spec.tags[tag].enum or {}).values())
-        takes_text = bool(choices or (kind and kind.kind == "text"))
-        values, index = table.values, table.index_of[tag]
-        return TagState(*values.get(index), unchecked_ms(values, index), takes_text, choices)
+            return TagReading.from_entry(self._context.entry(bridge, tag))
+        except LookupError as error:
+            raise Unreachable(str(error)) from None
 
     async def write(self, bridge: str, tag: str, request: dict[str, Any]) -> dict[str, Any]:
-        body = json.dumps(request).encode()
-        return await asyncio.shield(self._services.writes.submit(bridge, tag, body, Origin.plan()))
+        try:
+            return await self._context.submit(bridge, tag, json.dumps(request).encode())
+        except LookupError as error:
+            raise StepFailed(str(error)) from None
 
     async def apply(
         self, file: str | None, text: str, note: Callable[[Change], Awaitable[None]]

@@ -45,6 +45,21 @@ def load_schema(store: Store, schema_id: int) -> TagSchema:
     return TagSchema.loads(text)
 
 
+def tag_infos(schema: TagSchema) -> Iterator[TagInfo]:
+    location = schema.base.removeprefix(f"{ROOT}/")
+    for name, contract, unit, published_type, description in schema.tags:
+        yield TagInfo(
+            bridge=schema.bridge,
+            name=name,
+            location=location,
+            contract=contract,
+            topic=topic_of(schema.base, contract, name),
+            type=published_type,
+            unit=unit,
+            description=description,
+        )
+
+
 def schema_cache_limit(store: Store) -> int:
     """How many schemas a reader may keep. Each config change would otherwise add one for good."""
     return 2 * len(store.layouts) + 8
@@ -127,26 +142,13 @@ class LogReader:
     def _load(self, schema_id: int) -> tuple[Schema, BatchDecoder]:
         with decoding():
             stored = load_schema(self._store, schema_id)
-            location = stored.base.removeprefix(f"{ROOT}/")
-            tags = [
-                TagInfo(
-                    bridge=stored.bridge,
-                    name=name,
-                    location=location,
-                    contract=contract,
-                    topic=topic_of(stored.base, contract, name),
-                    type=published_type,
-                    unit=unit,
-                    description=description,
-                )
-                for name, contract, unit, published_type, description in stored.tags
-            ]
+            tags = list(tag_infos(stored))
         # This is not under `decoding`: an error in the caller's filter must not drop the row.
         by_index = [tag if self._wanted(tag) else None for tag in tags]
         schema = Schema(
             id=schema_id,
             bridge=stored.bridge,
-            location=location,
+            location=stored.base.removeprefix(f"{ROOT}/"),
             model=stored.model,
             tags=tuple(tag for tag in by_index if tag),
         )

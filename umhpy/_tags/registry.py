@@ -1,4 +1,4 @@
-"""The live tags of every bridge, and their way into the store."""
+"""The tag table of every bridge, and its connection to the store."""
 
 from collections.abc import Mapping
 
@@ -9,6 +9,8 @@ from umhpy._store.tag_schema import TagSchema
 from umhpy._tags.schema import schema_of
 from umhpy._tags.table import TagTable, compile_table
 from umhpy._util.clock import wall_ms
+
+_LARGE_BRIDGE = 2000
 
 
 class StoredTagTable(TagTable):
@@ -75,6 +77,9 @@ class TagRegistry:
         earlier = self._tables.get(spec.name)
         if earlier and earlier.configured is spec:
             return earlier
+        if len(spec.tags) > _LARGE_BRIDGE:
+            # Values that are waiting for their commit must not wait for the table to be built.
+            self.store.commit()
         table = StoredTagTable(spec, self)
         if earlier:
             earlier.close()
@@ -102,13 +107,12 @@ class TagRegistry:
 
     def at(self, base: str, *, but: str) -> list[BridgeSpec]:
         """The other bridges at a location, with the tags that their devices have listed."""
-        return [
-            table.spec
-            if (table := self._tables.get(spec.name)) and table.configured is spec
-            else spec
-            for spec in self._by_location.get(base, [])
-            if spec.name != but
-        ]
+        return [self.current_spec(s) for s in self._by_location.get(base, []) if s.name != but]
+
+    def current_spec(self, configured: BridgeSpec) -> BridgeSpec:
+        """The bridge with the tags that its device has listed under this config."""
+        table = self._tables.get(configured.name)
+        return table.spec if table and table.configured is configured else configured
 
     def lay_out(self, bridge: str, spec: BridgeSpec | None) -> int:
         """Stores the bridge's layout, if that has changed, and returns its id."""
@@ -117,7 +121,7 @@ class TagRegistry:
             layout_id, old_text = self.store.layouts[bridge]
             if text == old_text:
                 return layout_id
-            # The broker would else keep a removed tag's "good" for ever.
+            # Without a removal, a broker would keep a removed tag's retained quality for ever.
             old = TagSchema.loads(old_text)
             owners = self.at(old.base, but=bridge) + (
                 [spec] if spec and spec.base == old.base else []

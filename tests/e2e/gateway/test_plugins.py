@@ -1,6 +1,8 @@
 """A stranger's plugin, found through its entry point, and the four kinds of error."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -138,3 +140,20 @@ def test_a_plugins_worker_runs_from_the_config_and_shows_what_differs(gateway, s
     assert "s3cret" not in str(rows)
     tank["levle"] = tank.pop("level")
     gateway.write().wait_for("config", "degraded", "unknown key; did you mean level?")
+
+
+def test_the_worker_in_the_docs_copies_a_tag_between_two_devices(gateway, make_plc):
+    page = (Path(__file__).parents[3] / "docs" / "processes.md").read_text()
+    (code,) = [block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "Copy" in block]
+    (install(gateway, "copy", copy="copy_speed") / "copy_speed.py").write_text(code)
+    filler, labeller = make_plc(), make_plc()
+    filler.holding[0], labeller.holding[0] = 120, 0
+    writable = labeller.bridge({"speed": {"address": "holding:0", "write": "hold"}})
+    bridges = {"filler": filler.bridge({"speed": "holding:0"}), "labeller": writable}
+    gateway.start(workers={"pacer": {"type": "copy_speed"}}, bridges=bridges)
+    gateway.wait_for("workers/pacer", "degraded", "does not list pacer under write.from")
+    assert labeller.holding[0] == 0
+
+    writable["write"] = {"from": ["pacer"]}
+    gateway.write().wait_for("workers/pacer", "healthy", "the speeds agree")
+    assert labeller.holding[0] == 120

@@ -1,25 +1,20 @@
 """The routes that write tags, and those that show what has been written."""
 
-import asyncio
 import json
-import re
 import sqlite3
 from typing import Annotated, Literal, NotRequired, cast
 
 from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
-from umhpy._api.access import Token
 from umhpy._api.http import Error, HttpError, Json
 from umhpy._api.route import Body, RouteGroup
 from umhpy._api.routes.common import MAX_COUNT, BridgeName, Count, TagName, Value
+from umhpy._gateway.context import Context
 from umhpy._gateway.services import Services
-from umhpy._plugin.names import MAX_LENGTH
-from umhpy._writes.origin import Origin
 from umhpy._writes.request import MAX_STEPS
 from umhpy._writes.service import HeldValue
 
-_TAG_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*", re.ASCII)
 _TAG_PATH = "/api/v1/bridges/{bridge}/tags/{tag}/write"
 _MAX_AUDIT_ENTRIES = 1000
 _STATUS = {
@@ -90,19 +85,18 @@ _FAILURES = {"default": WriteResult | Error}
 
 @routes.add("POST", _TAG_PATH, "write", responses=_FAILURES)
 async def write_tag(
-    services: Services,
-    token: Token,
+    context: Context,
     bridge: BridgeName,
     tag: TagName,
     body: Body[ValueRequest | ClearRequest],
 ) -> Json[WriteResult]:
     """Writes a tag."""
-    return await _submit(services, token, bridge, tag, body.raw)
+    return await _submit(context, bridge, tag, body.raw)
 
 
 @routes.add("DELETE", _TAG_PATH, "write", responses=_FAILURES)
 async def clear_hold(
-    services: Services, token: Token, bridge: BridgeName, tag: TagName, body: Body[RequestKeys]
+    context: Context, bridge: BridgeName, tag: TagName, body: Body[RequestKeys]
 ) -> Json[WriteResult]:
     """Ends a tag's hold.
 
@@ -113,29 +107,25 @@ async def clear_hold(
     except (ValueError, TypeError, RecursionError):
         # The write service rejects it, with a reason and an entry in the audit log.
         payload = body.raw
-    return await _submit(services, token, bridge, tag, payload)
+    return await _submit(context, bridge, tag, payload)
 
 
 @routes.add("POST", "/api/v1/bridges/{bridge}/write", "write", responses=_FAILURES)
 async def write_batch(
-    services: Services, token: Token, bridge: BridgeName, body: Body[BatchRequest]
+    context: Context, bridge: BridgeName, body: Body[BatchRequest]
 ) -> Json[WriteResult]:
     """Writes several tags in order."""
-    return await _submit(services, token, bridge, None, body.raw)
+    return await _submit(context, bridge, None, body.raw)
 
 
 async def _submit(
-    services: Services, token: Token, bridge: str, tag: str | None, payload: bytes
+    context: Context, bridge: str, tag: str | None, payload: bytes
 ) -> Json[WriteResult]:
-    writes = services.writes
-    # The tag's name becomes part of the result's topic.
-    is_valid_name = not tag or (_TAG_NAME.fullmatch(tag) and len(tag) <= MAX_LENGTH)
-    if bridge not in writes.bridges or not is_valid_name:
-        raise HttpError(404, "there is no such bridge or tag")
-    is_known = not tag or writes.has_tag(bridge, tag)
-    # A client that closes its connection does not take its request back.
-    submitted = asyncio.shield(writes.submit(bridge, tag, payload, Origin.http(token.name)))
-    result = cast(WriteResult, await submitted)
+    try:
+        result = cast(WriteResult, await context.submit(bridge, tag, payload))
+    except LookupError:
+        raise HttpError(404, "there is no such bridge or tag") from None
+    is_known = not tag or context.has_tag(bridge, tag)
     return Json(result, _STATUS[result["result"]] if is_known else 404)
 
 
