@@ -14,7 +14,8 @@ UNIT_TEST_PACKAGES := hypothesis jsonschema openpyxl pytest pytest-timeout pytes
 unexport MAKEFLAGS
 
 .PHONY: build demo kills chaos bench docs wheel image lock peers opcua-peer
-.PHONY: test test-others test-python test-rust test-newest-python lint lint-rust lint-python
+.PHONY: test test-others test-python test-rust test-newest-python
+.PHONY: lint lint-rust lint-python lint-console
 
 # Compiles bytecode as pip would, so that starts are quick even with PYTHONDONTWRITEBYTECODE.
 build: $(CORE)
@@ -43,7 +44,7 @@ test-newest-python: $(NEWEST) peers
 	$(TOOLS)/bin/pytest -q -n 2 --dist loadgroup -o cache_dir=$(TOOLS)/pytest_cache \
 		tests/unit tests/release
 
-lint: lint-rust lint-python
+lint: lint-rust lint-python lint-console
 
 lint-rust:
 	cargo fmt --check
@@ -56,6 +57,12 @@ lint-python: build .venv/dev
 	$(BIN)/python -m mypy.stubtest --concise umhpy._core
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/python .ci/init_cycles.py
+
+# conda's `tsc` command works only in an activated environment, so Node is given the script itself.
+lint-console: build $(TOOLS)/installed
+	$(TOOLS)/bin/biome ci --error-on-warnings
+	$(BIN)/python .ci/api_types.py > build/api.d.ts
+	$(TOOLS)/bin/node $(TOOLS)/lib/node_modules/typescript/bin/tsc
 
 # Kills the gateway 200 times while it runs commands. `make test` has a short form of it.
 kills: build .venv/dev peers

@@ -1,5 +1,6 @@
-// Where to look first when a worker of some kind is the root cause.
+// Tells the user where to look first when a worker is a root cause.
 
+/** @type {[workerPath: RegExp, advice: string][]} */
 const ADVICE = [
   [
     /^bridges\/[^/]+\/connection$/,
@@ -9,10 +10,11 @@ const ADVICE = [
   [/^bridges\/[^/]+\/write$/, "Look at the held values, and at what else writes to the device."],
   [
     /^outputs\//,
-    "Check the broker, the way to it and the credentials. Values wait in the store until it is full.",
+    "Check the broker, the network and the credentials. Values wait in the store until it is full.",
   ],
-  [/^config$/, "Mend the line that is named. Until then the last good config runs."],
+  [/^config$/, "Fix the line that is named. Until then the last good config runs."],
   [/^store$/, "Check the gateway's disk, and whether an output has fallen behind."],
 ];
 
+/** @param {string} path */
 export const adviceFor = (path) => ADVICE.find(([kind]) => kind.test(path))?.[1];

@@ -1,10 +1,11 @@
-// Requests to the gateway. Addresses are relative, so a proxy may put a prefix before them.
+// Sends requests to the gateway. The URLs are relative, so that a proxy can add a prefix.
 
 import { parse, stringify } from "./json.js";
 import { token } from "./token.js";
 
-/** `status` is 0 if no answer came. */
+/** A failed request. `status` is 0 if no answer came. */
 export class ApiError extends Error {
+  /** @param {number} status @param {ErrorBody | null} [body] */
   constructor(status, body) {
     const fallback = status ? `the answer was HTTP ${status}` : "the gateway does not answer";
     super(body?.error ?? body?.reason ?? fallback);
@@ -13,28 +14,51 @@ export class ApiError extends Error {
   }
 }
 
-/** A template tag that escapes what is put into a path. */
+/** @param {unknown} error @param {number} status */
+export const hasStatus = (error, status) => error instanceof ApiError && error.status === status;
+
+/**
+ * A template tag that URL-encodes the values in a path.
+ * @param {TemplateStringsArray} parts
+ * @param {...(string | number)} names
+ */
 export const route = (parts, ...names) => String.raw(parts, ...names.map(encodeURIComponent));
 
+/** Returns the query string, without the empty options. @param {Query} options */
 export function queryOf(options = {}) {
-  const given = Object.entries(options).filter(([, value]) => value != null && value !== "");
-  return given.map(([key, value], n) => (n ? "&" : "?") + route`${key}=${value}`).join("");
+  const pairs = Object.entries(options).flatMap(([key, value]) =>
+    value == null || value === "" ? [] : [route`${key}=${value}`],
+  );
+  return pairs.length ? `?${pairs.join("&")}` : "";
 }
 
-/** Gives the response once its head is there, if that says OK. */
+/**
+ * Returns the response as soon as its headers have arrived. Throws ApiError unless it is OK.
+ * @param {string} path
+ * @param {RequestOptions} options
+ */
 export async function open(path, { method, query, body, signal, bearer = token }) {
+  /** @type {Record<string, string>} */
   const headers = {};
   if (bearer) headers.Authorization = `Bearer ${bearer}`;
   if (body) headers["Content-Type"] = "application/json";
-  const options = { method, headers, signal, body: body && stringify(body), cache: "no-store" };
-  const response = await fetch(`api/v1/${path}${queryOf(query)}`, options);
+  const url = `api/v1/${path}${queryOf(query)}`;
+  const options = { method, headers, signal, body: body && stringify(body) };
+  const response = await fetch(url, { ...options, cache: "no-store" });
   if (response.ok) return response;
   throw new ApiError(response.status, await json(response).catch(() => null));
 }
 
+/** @param {Response} response */
 const json = async (response) => parse(await response.text());
 
-/** Gives the parsed answer, or throws ApiError. */
+/**
+ * Returns the parsed answer, or throws ApiError.
+ * @template T
+ * @param {string} path
+ * @param {RequestOptions & {timeout?: number, read?: (response: Response) => Promise<T>}} options
+ * @returns {Promise<T>}
+ */
 export async function request(path, { signal, timeout = 15_000, read = json, ...options } = {}) {
   const attempt = new AbortController();
   const abort = () => attempt.abort();

@@ -1,4 +1,4 @@
-// Starts the console, and shows the view that the address names.
+// Starts the console, and shows the view that the URL names.
 
 import { configView } from "./config.js";
 import { closeDialogs } from "./dialog.js";
@@ -20,10 +20,12 @@ import { topicsView } from "./topics.js";
 import { workerView } from "./worker.js";
 import { writesView } from "./writes.js";
 
-let scope = null;
+/** The scope of the view that is shown. @type {Scope | undefined} */
+let scope;
 let loadedVersion = "";
 
-function viewOf([section, ...rest], options) {
+/** @param {Scope} scope @param {string[]} path @param {URLSearchParams} options */
+function viewOf(scope, [section, ...rest], options) {
   if (session.isLocked) return signInView("This gateway shows nothing without a token.");
   if (!session.isKnown) return empty("Connecting to the gateway…");
   if (section === "") return overview(scope, options);
@@ -43,7 +45,7 @@ function show() {
   scope = new Scope(main);
   closeDialogs();
   showSection(path[0] === "workers" ? "" : path[0]);
-  main.replaceChildren(scope.problems, ...[viewOf(path, options)].flat());
+  main.replaceChildren(scope.problems, ...[viewOf(scope, path, options)].flat());
 }
 
 /** Takes the token out of `#token=…`, so that it stays neither on screen nor in the history. */
@@ -59,7 +61,7 @@ addEventListener("hashchange", () => {
   takeToken();
   show();
   scrollTo(0, 0);
-  if (!document.activeElement.closest(".bar")) main.focus({ preventScroll: true });
+  if (!document.activeElement?.closest(".bar")) main.focus({ preventScroll: true });
 });
 
 addEventListener("beforeunload", (event) => hasUnsavedDrafts() && event.preventDefault());

@@ -1,10 +1,11 @@
-// The time for deadlines, and the gateway's time for ages. The browser's own may be far off.
+// Two clocks: a monotonic one for deadlines, and the gateway's for ages. The browser's own wall
+// clock may be far off.
 
 let slept = 0;
 let skew = Date.now() - performance.now();
 let gatewayAhead = skew;
 
-/** Never goes back, and unlike `performance.now()` counts the time that the device was asleep. */
+/** Never goes back. Unlike `performance.now()`, it counts the time that the device was asleep. */
 export function now() {
   const ticks = performance.now();
   const jump = Date.now() - ticks - skew;
@@ -15,19 +16,29 @@ export function now() {
 
 export const gatewayNow = () => now() + gatewayAhead;
 
+/**
+ * Records that the gateway's clock read `time` when `now()` was `at`.
+ * @param {number} time
+ * @param {number} at
+ */
 export function setGatewayTime(time, at) {
   gatewayAhead = time - at;
 }
 
-/** A pause that can be cut short. A wake-up that comes before the pause is not lost. */
+/** A sleep that `wake` ends early. If `wake` is called first, the next sleep ends at once. */
 export class Nap {
+  /** @type {((value?: unknown) => void) | null} */
   #end = null;
   #woken = false;
 
+  /** @param {number} ms */
   async take(ms) {
     if (!this.#woken) {
       let timer;
-      await new Promise((end) => (timer = setTimeout((this.#end = end), ms)));
+      await new Promise((resolve) => {
+        this.#end = resolve;
+        timer = setTimeout(resolve, ms);
+      });
       clearTimeout(timer);
     }
     this.#woken = false;

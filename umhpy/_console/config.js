@@ -1,11 +1,11 @@
-// The config editor: check, review, save, and earlier versions.
+// The config view: it checks, reviews and saves an edit, and restores earlier versions.
 
-import { queryOf, request, route } from "./api.js";
+import { ApiError, hasStatus, queryOf, request, route } from "./api.js";
 import { confirmed } from "./dialog.js";
 import { h, patch, setText } from "./dom.js";
-import { draftOf, plain } from "./drafts.js";
+import { Draft, draftOf, plain } from "./drafts.js";
 import { yamlEditor } from "./editor.js";
-import { capital, count, moment } from "./format.js";
+import { count, errorSentence, moment } from "./format.js";
 import { button, heading, mark, notice, panel, select, table } from "./parts.js";
 import { lineChanges, workerChanges } from "./review.js";
 import { session } from "./session.js";
@@ -14,21 +14,24 @@ import { linkedCard } from "./status.js";
 
 const TYPING_PAUSE = 600;
 const MAX_PROBLEMS = 50;
-// A config with many tags takes its time to load.
+// A config with many tags takes a long time to load.
 const TIMEOUT = 120_000;
 const CONFLICT = "keep the lines that you want, and remove the three marker lines";
 
 class ConfigPage {
   #scope;
   #name;
-  #draft = null;
-  #loadedVersion = null;
+  #draft = new Draft();
+  #loadedVersion = "";
   #isWritable = false;
   #isBusy = false;
-  #timer;
+  #timer = 0;
+  /** @type {Promise<unknown>} */
   #checks = Promise.resolve();
   #editor;
-  #files = select("File", [], "", (file) => (location.hash = `#/config${queryOf({ file })}`));
+  #files = select("File", [], "", (file) => {
+    location.hash = `#/config${queryOf({ file })}`;
+  });
   #state = h("span.dim");
   #outcome = h("div.outcome");
   #findings = h("div.padded.stack", { "aria-live": "polite" });
@@ -36,6 +39,7 @@ class ConfigPage {
     this.#alone(() => this.#replace(this.#draft.base, "Discard")),
   );
   #save = button("Review and save…", () => this.#alone(() => this.#review()), "primary");
+  /** @type {ReturnType<typeof table<ConfigVersions["versions"][number]>>} */
   #versions = table(
     [
       ["Time", (version) => moment(version.time_ms)],
@@ -49,6 +53,11 @@ class ConfigPage {
     ({ id }) => id,
   );
 
+  /**
+   * `name` is the file to edit, or null for the main one.
+   * @param {Scope} scope
+   * @param {string | null} name
+   */
   constructor(scope, name) {
     this.#scope = scope;
     this.#name = name;
@@ -56,7 +65,8 @@ class ConfigPage {
     this.#editor.set("", { readOnly: true });
     this.#paintButtons();
     // Until it is edited, the text follows the file.
-    scope.poll(5000, () => this.#isBusy || this.#draft?.isChanged || this.#load());
+    scope.poll(5000, () => this.#isBusy || this.#draft.isChanged || this.#load());
+    /** @param {KeyboardEvent} event */
     const onkeydown = (event) => {
       if (event.key !== "s" || !(event.ctrlKey || event.metaKey)) return;
       event.preventDefault();
@@ -79,6 +89,7 @@ class ConfigPage {
   }
 
   async #load() {
+    /** @type {ConfigFile} */
     const answer = await this.#scope.get("config", { file: this.#name });
     if (answer.version === this.#loadedVersion) return;
     [this.#name, this.#draft, this.#isWritable] = [answer.file, draftOf(answer), answer.writable];
@@ -90,46 +101,51 @@ class ConfigPage {
     if (!answer.writable)
       this.#say("neutral", "The gateway cannot write this file, so it can only be read here.");
     this.#show(this.#draft.text);
+    /** @type {ConfigVersions} */
     const { versions } = await this.#scope.get("config/versions");
     this.#versions.show(versions.filter(({ file }) => file === this.#name));
     this.#loadedVersion = this.#draft.version;
   }
 
+  /** @param {Tone} tone @param {Child} text */
   #say(tone, text) {
     patch(this.#outcome, notice(tone, text));
   }
 
   #paintButtons() {
-    const isChanged = Boolean(this.#draft?.isChanged);
+    const { isChanged } = this.#draft;
     this.#discard.disabled = !isChanged;
     this.#save.disabled = !isChanged || !this.#isWritable;
     setText(this.#state, isChanged ? "not saved" : "");
   }
 
+  /** @param {string} text */
   #show(text) {
     this.#editor.set(text, { readOnly: !this.#isWritable });
     this.#edited(text, 0);
   }
 
+  /** @param {string} text */
   #edited(text, pause = TYPING_PAUSE) {
     this.#draft.text = text;
     this.#paintButtons();
     patch(this.#findings, mark("busy", "Checking…"));
     clearTimeout(this.#timer);
-    // One check at a time, and none of a text that has changed since.
-    const check = () => text === this.#draft.text && !this.#scope.signal.aborted && this.#check();
-    this.#timer = setTimeout(
-      () => (this.#checks = this.#checks.then(check).catch(() => {})),
-      pause,
-    );
+    // Checks run one at a time, and a check is dropped if the text has changed since.
+    const check = async () => {
+      if (text === this.#draft.text && !this.#scope.signal.aborted) await this.#check();
+    };
+    this.#timer = setTimeout(() => {
+      this.#checks = this.#checks.then(check).catch(() => {});
+    }, pause);
   }
 
   async #check() {
-    const { text, toSave, conflicts } = this.#draft;
-    const file = this.#name;
+    const { file, text, toSave, conflicts } = this.#draft;
     try {
+      /** @type {ConfigPreview} */
       const preview = conflicts.length
-        ? { problems: conflicts.map((line) => ({ file, line, cause: CONFLICT })) }
+        ? { problems: conflicts.map((line) => ({ file, line, cause: CONFLICT })), changes: [] }
         : await request("config/preview", {
             method: "POST",
             body: { file, text: toSave },
@@ -138,17 +154,16 @@ class ConfigPage {
       if (text === this.#draft.text) this.#paintFindings(preview);
       return preview;
     } catch (error) {
-      patch(
-        this.#findings,
-        mark("unknown", "Not checked"),
-        h("p.hint", `${capital(error.message)}.`),
-      );
+      patch(this.#findings, mark("unknown", "Not checked"), h("p.hint", errorSentence(error)));
       throw error;
     }
   }
 
+  /** @param {ConfigPreview} preview */
   #paintFindings({ problems, changes }) {
+    /** @param {ConfigProblem} problem */
     const isHere = ({ file, line }) => file === this.#name && line;
+    /** @param {ConfigProblem} problem */
     const item = (problem) => {
       const { file, line, cause } = problem;
       const place = isHere(problem)
@@ -168,6 +183,10 @@ class ConfigPage {
       );
   }
 
+  /**
+   * Runs the action unless another is still running, and shows its error.
+   * @param {() => Promise<unknown>} action
+   */
   async #alone(action) {
     if (this.#isBusy) return;
     this.#isBusy = true;
@@ -175,13 +194,17 @@ class ConfigPage {
     try {
       await action();
     } catch (error) {
-      this.#say("degraded", `${capital(error.message)}. Your edit is still here.`);
+      this.#say("degraded", `${errorSentence(error)} Your edit is still here.`);
     } finally {
       this.#isBusy = false;
     }
   }
 
-  /** Whether the text was replaced. An unsaved edit goes only if the user agrees. */
+  /**
+   * Replaces the text, and returns whether it did. It asks before it discards an unsaved edit.
+   * @param {string} text
+   * @param {string} verb
+   */
   async #replace(text, verb) {
     const { isChanged, base, text: edit } = this.#draft;
     const options = { kind: "broad", tone: "danger" };
@@ -194,11 +217,13 @@ class ConfigPage {
     return true;
   }
 
+  /** @param {number} id */
   async #restore(id) {
+    /** @type {ConfigVersion} */
     const { text, time_ms } = await this.#scope.get(route`config/versions/${id}`);
     if (!(await this.#replace(plain(text), "Discard and restore"))) return;
     const next = this.#draft.isChanged
-      ? "Review and save it to put it in force."
+      ? "Review and save it to apply it."
       : "It is the same as the file.";
     this.#say("neutral", `The version of ${moment(time_ms)} is in the editor. ${next}`);
   }
@@ -226,23 +251,26 @@ class ConfigPage {
     )
       return;
     try {
-      const body = { file: this.#name, text: toSave, version };
+      const body = { file: draft.file, text: toSave, version };
+      /** @type {ConfigSaved} */
       const saved = await request("config", { method: "PUT", body, timeout: TIMEOUT });
       [draft.base, draft.version] = [text, saved.version];
     } catch (error) {
-      if (error.body?.problems) this.#paintFindings(error.body);
-      if (error.status === 409 && (await this.#mergedIn())) return;
+      if (error instanceof ApiError && error.body?.problems)
+        this.#paintFindings({ problems: error.body.problems, changes: [] });
+      if (hasStatus(error, 409) && (await this.#mergedIn())) return;
       throw error;
     }
     this.#say("neutral", "Saved. The gateway follows the file.");
     this.#paintButtons();
-    // The gateway hides the secrets that were typed. The file is saved even if this fails.
+    // Loading again hides the secrets that were typed. The file is saved even if this fails.
     await this.#load().catch(() => {});
   }
 
-  /** Whether somebody else has changed the file. If so, both edits are then in the editor. */
+  /** Merges somebody else's change to the file into the editor. Returns whether there was one. */
   async #mergedIn() {
     const draft = this.#draft;
+    /** @type {ConfigFile} */
     const latest = await this.#scope.get("config", { file: this.#name });
     if (latest.version === draft.version) return false;
     const theirs = lineChanges(draft.base, plain(latest.text));
@@ -255,13 +283,14 @@ class ConfigPage {
     if (draft.conflicts.length) this.#editor.goTo(draft.conflicts[0]);
     const next = draft.conflicts.length
       ? "Where you both changed the same lines, the editor has both versions. Choose, and save again."
-      : "Their change and yours are both in the editor. Save again to put yours in force.";
+      : "Their change and yours are both in the editor. Save again to apply yours.";
     const summary = [h("strong", "Not saved: somebody has changed the file meanwhile. "), next];
     this.#say("uncertain", [summary, h("details", h("summary", "Their change"), theirs)]);
     return true;
   }
 }
 
+/** @param {Scope} scope @param {URLSearchParams} options */
 export function configView(scope, options) {
   if (!session.access.config)
     return signInView("The config can be read and changed only with the main token.");

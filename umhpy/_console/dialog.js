@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import { button } from "./parts.js";
 
+/** @param {string} title @param {Child} content */
 export function showDialog(title, content, kind = "narrow") {
   const dialog = h(`dialog.${kind}`, { "aria-label": title }, h("h2", title), content);
   dialog.addEventListener("close", () => dialog.remove());
@@ -15,10 +16,17 @@ export function closeDialogs() {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
 }
 
-/** Whether the user has agreed. Cancel has the focus, so that a second Enter changes nothing. */
+/**
+ * Asks the user to confirm. Cancel has the focus, so that a second Enter changes nothing.
+ * @param {string} title
+ * @param {Child} content
+ * @param {string} action
+ * @param {{kind?: string, tone?: string}} options
+ * @returns {Promise<boolean>}
+ */
 export function confirmed(title, content, action, { kind, tone = "primary" } = {}) {
   const cancel = button("Cancel", () => dialog.close());
-  // The second click of a double click was meant for whatever lay here before.
+  // The second click of a double click was meant for whatever was here before the dialog.
   const agree = button(action, (event) => event.detail < 2 && dialog.close("yes"), tone);
   const parts = [h("div.dialog-body", content), h("div.actions", cancel, agree)];
   const dialog = showDialog(title, parts, kind);

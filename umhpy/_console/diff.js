@@ -1,13 +1,21 @@
-// Differences between texts, by line, and merging two edits of one text.
+// Compares texts line by line, and merges two edits of one text.
 
-// Past this many changed lines, all from the first to the last of them counts as one change.
+/** @typedef {{from: number, to: number, lines: string[]}} Change */
+
+// With more changed lines than this, everything from the first to the last is one change.
 const MAX_EDITS = 1500;
 
 export const [MINE, BETWEEN, THEIRS] = ["<<<<<<< your edit", "=======", ">>>>>>> saved meanwhile"];
 
-/** The pairs of indexes of the lines that stay, by Myers' algorithm. */
+/**
+ * Returns the pairs of indexes of the unchanged lines, found by Myers' algorithm.
+ * @param {string[]} a
+ * @param {string[]} b
+ */
 function common(a, b) {
+  /** @type {Int32Array[]} */
   const rounds = [];
+  /** @param {Int32Array} before @param {number} k @param {number} d */
   const comesFromAbove = (before, k, d) =>
     k === -d || (k !== d && before[k - 1 + d - 1] < before[k + 1 + d - 1]);
   search: for (let d = 0; ; d++) {
@@ -31,7 +39,12 @@ function common(a, b) {
   return pairs.reverse();
 }
 
-/** The changes that make `b` of `a`: each puts `lines` in place of those `from` up to `to`. */
+/**
+ * Returns the changes that turn `a` into `b`. Each replaces `a.slice(from, to)` with `lines`.
+ * @param {string[]} a
+ * @param {string[]} b
+ * @returns {Change[]}
+ */
 export function changesBetween(a, b) {
   let [head, tail] = [0, 0];
   const shorter = Math.min(a.length, b.length);
@@ -48,6 +61,13 @@ export function changesBetween(a, b) {
   return changes;
 }
 
+/**
+ * Returns `base.slice(from, to)` with the changes applied.
+ * @param {string[]} base
+ * @param {number} from
+ * @param {number} to
+ * @param {Change[]} changes
+ */
 function applied(base, from, to, changes) {
   const parts = [];
   for (const change of changes) {
@@ -57,11 +77,18 @@ function applied(base, from, to, changes) {
   return [...parts, base.slice(from, to)].flat();
 }
 
-/** Both edits in one text. Where they touch the same lines, both versions stay, between markers. */
+/**
+ * Merges two edits. Where they touch the same lines, both versions are kept between markers.
+ * @param {string} baseText
+ * @param {string} myText
+ * @param {string} theirText
+ */
 export function merged(baseText, myText, theirText) {
   const base = baseText.split("\n");
+  /** @param {string} text @param {boolean} isMine */
   const side = (text, isMine) =>
     changesBetween(base, text.split("\n")).map((change) => ({ ...change, isMine }));
+  /** @type {{from: number, to: number, changes: (Change & {isMine: boolean})[]}[]} */
   const groups = [];
   for (const change of [...side(myText, true), ...side(theirText, false)].sort(
     (a, b) => a.from - b.from || a.to - b.to,

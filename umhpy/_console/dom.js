@@ -1,41 +1,73 @@
 // Builds elements. A string only ever becomes a text node or an attribute's value.
 
-const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+/** Flattens the children, and drops the empty ones. @type {(child: Child) => (Node | string)[]} */
+function present(child) {
+  if (Array.isArray(child)) return child.flatMap(present);
+  if (child instanceof Node) return [child];
+  return child || child === 0 ? [String(child)] : [];
+}
 
+/**
+ * @template {Element} E
+ * @param {E} element
+ * @param {string[]} classes
+ * @param {(Attributes | Child)[]} parts
+ */
 function fill(element, classes, parts) {
   if (classes.length) element.classList.add(...classes);
-  const attributes = parts[0]?.constructor === Object ? parts.shift() : {};
+  const attributes = /** @type {Attributes} */ (
+    parts[0]?.constructor === Object ? parts.shift() : {}
+  );
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    if (typeof value === "function")
+      element.addEventListener(name.slice(2), /** @type {EventListener} */ (value));
+    // As an attribute, this would be a script.
+    else if (name.startsWith("on")) throw new TypeError(`${name} must be a function`);
     else setAttribute(element, name, value);
   }
-  element.append(...present(parts));
+  element.append(...present(/** @type {Child[]} */ (parts)));
   return element;
 }
 
-/** `h("a.quiet", {href}, "text", child)`. The attributes are optional. */
+/**
+ * Builds an element, as in `h("a.quiet", {href}, "text", child)`. The attributes are optional.
+ * @template {string} Selector
+ * @param {Selector} selector
+ * @param {...(Attributes | Child)} parts
+ */
 export function h(selector, ...parts) {
   const [tag, ...classes] = selector.split(".");
-  return fill(document.createElement(tag), classes, parts);
+  return /** @type {ElementOf<Selector>} */ (fill(document.createElement(tag), classes, parts));
 }
 
+/** @param {string} selector @param {...(Attributes | Child)} parts */
 export function svg(selector, ...parts) {
   const [tag, ...classes] = selector.split(".");
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, parts);
 }
 
-/** Null and false remove it. */
+/**
+ * Sets the attribute. Null, undefined and false remove it.
+ * @param {Element} element
+ * @param {string} name
+ * @param {AttributeValue} value
+ */
 export function setAttribute(element, name, value) {
   const text = value === true ? "" : String(value);
   if (value == null || value === false) element.removeAttribute(name);
   else if (element.getAttribute(name) !== text) element.setAttribute(name, text);
 }
 
+/** @param {Element} element @param {string} text */
 export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
-/** Sets the children, but keeps those that look the same, and with them focus and selection. */
+/**
+ * Sets the children. It keeps those that look the same, which preserves focus and selection.
+ * @param {Element} parent
+ * @param {...Child} children
+ */
 export function patch(parent, ...children) {
   const nodes = present(children).map((child) => (child instanceof Node ? child : new Text(child)));
   nodes.forEach((node, index) => {
@@ -43,10 +75,14 @@ export function patch(parent, ...children) {
     if (!old) parent.append(node);
     else if (!old.isEqualNode(node)) old.replaceWith(node);
   });
-  while (parent.childNodes.length > nodes.length) parent.lastChild.remove();
+  while (parent.childNodes.length > nodes.length) parent.lastChild?.remove();
 }
 
-/** Makes these the children, and moves only those that are out of place. */
+/**
+ * Makes these the children, and moves only those that are out of place.
+ * @param {Element} parent
+ * @param {Element[]} elements
+ */
 export function arrange(parent, elements) {
   const wanted = new Set(elements);
   for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
@@ -56,12 +92,21 @@ export function arrange(parent, elements) {
   });
 }
 
-/** Gives a function that shows a child for each key, made once by `make(key)`. */
+/**
+ * Returns a function that shows one child for each key. `make` creates each child only once.
+ * @template Key
+ * @template {Element} E
+ * @param {Element} parent
+ * @param {(key: Key) => E} make
+ * @returns {(keys: Key[]) => E[]}
+ */
 export function keyed(parent, make) {
+  /** @type {Map<Key, E>} */
   let made = new Map();
   return (keys) => {
     made = new Map(keys.map((key) => [key, made.get(key) ?? make(key)]));
-    arrange(parent, [...made.values()]);
-    return made;
+    const elements = [...made.values()];
+    arrange(parent, elements);
+    return elements;
   };
 }

@@ -1,13 +1,18 @@
-// Edits of the config's files. They outlast a visit to another view, and a new sign-in.
+// Unsaved edits of config files. They are kept when the user opens another view or signs in again.
 
-import { MINE, THEIRS, merged } from "./diff.js";
+import { MINE, merged, THEIRS } from "./diff.js";
 
+/** @type {Map<string, Draft>} */
 const drafts = new Map();
 
-// A text area knows only \n.
+/** A text area uses \n for every line end. @param {string} text */
 export const plain = (text) => text.replace(/\r\n?/g, "\n");
 
-class Draft {
+export class Draft {
+  file = "";
+  version = "";
+  lineEnd = "\n";
+  /** The text that the edit started from. */
   base = "";
   text = "";
 
@@ -15,7 +20,7 @@ class Draft {
     return this.text !== this.base;
   }
 
-  /** With the line ends that the file has. */
+  /** The text with the file's own line ends. */
   get toSave() {
     return this.text.replaceAll("\n", this.lineEnd);
   }
@@ -27,8 +32,9 @@ class Draft {
       .flatMap((line, index) => (line === MINE || line === THEIRS ? [index + 1] : []));
   }
 
-  /** Moves the edit onto what the gateway has now. */
-  rebase({ text, version }) {
+  /** Applies the edit to the gateway's latest text. @param {ConfigFile} latest */
+  rebase({ file, text, version }) {
+    this.file = file;
     this.text = this.isChanged ? merged(this.base, this.text, plain(text)) : plain(text);
     this.base = plain(text);
     this.version = version;
@@ -36,10 +42,13 @@ class Draft {
   }
 }
 
-/** For a file as the gateway has sent it. An unsaved edit stays on the version that it was made on. */
+/**
+ * Returns the file's draft. An unsaved edit stays based on the version that it started from.
+ * @param {ConfigFile} answer
+ */
 export function draftOf(answer) {
-  if (!drafts.has(answer.file)) drafts.set(answer.file, new Draft());
-  const draft = drafts.get(answer.file);
+  const draft = drafts.get(answer.file) ?? new Draft();
+  drafts.set(answer.file, draft);
   if (!draft.isChanged) draft.rebase(answer);
   return draft;
 }

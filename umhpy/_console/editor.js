@@ -1,10 +1,11 @@
-// A text area for YAML. Line numbers, colours and problems are drawn behind it, for the lines in sight.
+// A text area for YAML. Line numbers, colours and problems are drawn behind its visible lines.
 
 import { h, patch } from "./dom.js";
 
 const KEY = /("[^"]*"|'[^']*')|((?:^|\s)#.*)|([\w.-]+(?=:(?:\s|$)))/g;
 const MAX_COLOURED = 2000;
 
+/** @param {string} line */
 function coloured(line) {
   if (line.length > MAX_COLOURED) return line;
   const parts = [];
@@ -19,6 +20,7 @@ function coloured(line) {
   return [parts, line.slice(at)];
 }
 
+/** @param {Scope} scope @param {(text: string) => void} onchange */
 export function yamlEditor(scope, onchange) {
   let [lines, faulty] = [[""], new Set()];
   const [numbers, backdrop] = [h("div"), h("div")];
@@ -36,6 +38,7 @@ export function yamlEditor(scope, onchange) {
     oninput,
     onkeydown,
   });
+  /** @param {string} kind @param {Child} content */
   const behind = (kind, content) => h(`div.${kind}`, { "aria-hidden": "true" }, content);
   const element = h("div.editor", behind("gutter", numbers), behind("backdrop", backdrop), area);
   const lineHeight = () => parseFloat(getComputedStyle(area).lineHeight);
@@ -44,6 +47,7 @@ export function yamlEditor(scope, onchange) {
     if (!area.isConnected) return;
     const first = Math.max(0, Math.floor(area.scrollTop / lineHeight()) - 1);
     const inSight = lines.slice(first, first + Math.ceil(area.clientHeight / lineHeight()) + 2);
+    /** @param {number} n @param {Child} content */
     const row = (n, content) => h(faulty.has(first + n + 1) ? "div.faulty" : "div", content);
     patch(
       numbers,
@@ -64,11 +68,11 @@ export function yamlEditor(scope, onchange) {
     onchange(area.value);
   }
 
-  // Tab is left alone, so that it leads out of the editor.
+  /** Keeps the indentation on Enter. Tab still leaves the editor. @param {KeyboardEvent} event */
   function onkeydown(event) {
     if (event.key !== "Enter" || event.isComposing || area.readOnly) return;
     const before = area.value.slice(0, area.selectionStart);
-    const [indent] = before.slice(before.lastIndexOf("\n") + 1).match(/^ */);
+    const indent = before.slice(before.lastIndexOf("\n") + 1).match(/^ */)?.[0];
     // Unlike setting the value, this can be undone.
     if (indent && document.execCommand("insertText", false, `\n${indent}`)) event.preventDefault();
   }
@@ -76,6 +80,7 @@ export function yamlEditor(scope, onchange) {
   scope.onResize(area, paint);
   return {
     element,
+    /** @param {string} text */
     set(text, { readOnly = area.readOnly } = {}) {
       if (area.value !== text) {
         // A new value would send the caret to the end.
@@ -87,10 +92,12 @@ export function yamlEditor(scope, onchange) {
       lines = text.split("\n");
       paint();
     },
+    /** @param {number[]} found */
     markLines(found) {
       faulty = new Set(found);
       paint();
     },
+    /** @param {number} line */
     goTo(line) {
       const start = lines.slice(0, line - 1).reduce((sum, text) => sum + text.length + 1, 0);
       area.focus();

@@ -1,9 +1,14 @@
-// Answers that the browser saves or shows itself. A plain link could not send the token.
+// Lets the browser save or open an answer as a file. A plain link could not send the token.
 
 import { request } from "./api.js";
 import { h } from "./dom.js";
 
-/** `link` has the attributes that say what becomes of it. Throws ApiError. */
+/**
+ * `link` has the link's attributes, such as `download` or `target`. Throws ApiError.
+ * @param {string} path
+ * @param {Query} query
+ * @param {Attributes} link
+ */
 export async function handOver(path, query, link) {
   const blob = await request(path, {
     query,

@@ -1,8 +1,10 @@
-// Figures and times in words.
+// Formats numbers, values, times and errors.
 
+/** @type {Intl.DateTimeFormatOptions} */
 const CLOCK = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
-const DAY = { month: "short", day: "numeric" };
+/** @param {Intl.DateTimeFormatOptions} options */
 const formatter = (options) => new Intl.DateTimeFormat(undefined, options).format;
+/** @type {[name: string, seconds: number][]} */
 const UNITS = [
   ["d", 86400],
   ["h", 3600],
@@ -13,19 +15,28 @@ const UNITS = [
 export const NONE = "–";
 export const minuteOf = formatter(CLOCK);
 export const secondOf = formatter({ ...CLOCK, second: "2-digit" });
-export const dayOf = formatter(DAY);
+export const dayOf = formatter({ month: "short", day: "numeric" });
 export const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
 const rough = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 
+/** @param {number} number */
 export const amount = (number) => (Math.abs(number) >= 100 ? whole(number) : rough(number));
+/** @param {number} number @param {string} noun */
 export const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+/** @param {string} text */
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
-/** A tag's value, never rounded. */
+/** @param {unknown} error */
+export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+/** @param {unknown} error */
+export const errorSentence = (error) => `${capital(messageOf(error))}.`;
+
+/** A tag's value is never rounded. @param {Value | null | undefined} value */
 export const shown = (value) => (value == null ? NONE : value === "" ? '""' : String(value));
+/** @param {Value | null | undefined} value @param {string} [unit] */
 export const withUnit = (value, unit) => shown(value) + (unit && value != null ? ` ${unit}` : "");
 
-/** With the day, unless that is today. */
+/** Includes the day, unless that is today. @param {number | null} ms */
 export function moment(ms) {
   const date = new Date(Number(ms));
   if (ms == null || Number.isNaN(date.getTime())) return NONE;
@@ -33,16 +44,17 @@ export function moment(ms) {
   return isToday ? secondOf(date) : `${dayOf(date)}, ${secondOf(date)}`;
 }
 
-/** Such as `40 s`, `3 min 5 s` and `12 h`. */
+/** Returns text such as `40 s`, `3 min 5 s` or `12 h`. @param {number} ms */
 export function duration(ms) {
   const seconds = Math.max(0, Math.floor(Number(ms) / 1000));
   if (seconds >= 2 * 365 * 86400) return `${whole(seconds / (365 * 86400))} years`;
   const index = UNITS.findIndex(([, size]) => seconds >= size || size === 1);
-  const [[name, size], [next, nextSize] = []] = UNITS.slice(index);
+  const [[name, size], [next, nextSize] = ["", 1]] = UNITS.slice(index);
   const [first, rest] = [Math.floor(seconds / size), Math.floor((seconds % size) / nextSize)];
   return first < 10 && rest ? `${first} ${name} ${rest} ${next}` : `${first} ${name}`;
 }
 
+/** @param {number} size */
 export function bytes(size) {
   const power = Math.min(4, Math.floor(Math.log10(Math.max(1, Number(size))) / 3));
   return `${amount(Number(size) / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;

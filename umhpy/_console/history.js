@@ -4,7 +4,7 @@ import { request, route } from "./api.js";
 import { gatewayNow, now } from "./clock.js";
 import { h, patch, setAttribute } from "./dom.js";
 import { handOver } from "./files.js";
-import { capital, withUnit } from "./format.js";
+import { errorSentence, withUnit } from "./format.js";
 import { icon } from "./icons.js";
 import { keepOptions } from "./links.js";
 import { button, notice, panel } from "./parts.js";
@@ -19,53 +19,62 @@ const MINUTES = new Map([
   ["24h", 1440],
   ["7d", 10080],
 ]);
+/** @type {[name: string, minutes: number]} */
+const DEFAULT_RANGE = ["15m", 15];
 const POINTS = 600;
 const TIMEOUT = 120_000;
-// Asking from a heartbeat earlier tells what the value was when the range begins.
+// The query starts one heartbeat early, to learn the value at the start of the range.
 const LEAD = 65_000;
 
+/** @param {Step[]} steps @param {string} [unit] */
 function legend(steps, unit) {
   const numbers = steps.map((step) => step.value).filter(isNumber);
-  const extreme = (label, wins) =>
-    h(
-      "span",
-      `${label} `,
-      h(
-        "strong",
-        withUnit(
-          numbers.reduce((a, b) => (wins(b, a) ? b : a)),
-          unit,
-        ),
-      ),
-    );
+  // Math.min and Math.max do not accept a bigint.
+  const least = numbers.reduce((a, b) => (b < a ? b : a), numbers[0]);
+  const greatest = numbers.reduce((a, b) => (b > a ? b : a), numbers[0]);
   return [
-    numbers.length > 0 && [extreme("Least", (a, b) => a < b), extreme("Greatest", (a, b) => a > b)],
+    numbers.length > 0 && [
+      h("span", "Least ", h("strong", withUnit(least, unit))),
+      h("span", "Greatest ", h("strong", withUnit(greatest, unit))),
+    ],
     steps.some((step) => step.bad) && h("span", h("i.key.bad"), "Bad quality"),
     steps.some((step) => step.assumed) && h("span", h("i.key.assumed"), "Nothing recorded"),
   ];
 }
 
-/** `tagOf()` gives the tag's latest entry, if there is one yet. */
+/**
+ * `tagOf()` returns the tag's latest entry, once there is one.
+ * @param {Scope} scope
+ * @param {string} bridge
+ * @param {string} name
+ * @param {URLSearchParams} options
+ * @param {() => Tag | undefined} tagOf
+ */
 export function historyPanel(scope, bridge, name, options, tagOf) {
   const path = route`bridges/${bridge}/tags/${name}/history`;
   const [chart, key, outcome] = [trendChart(scope), h("div.legend"), h("div.outcome")];
-  let range = MINUTES.has(options.get("range")) ? options.get("range") : "15m";
-  let [due, attempt] = [0, null];
-  const span = () => MINUTES.get(range) * 60_000;
+  let [range, minutes] =
+    [...MINUTES].find(([name]) => name === options.get("range")) ?? DEFAULT_RANGE;
+  let due = 0;
+  let attempt = new AbortController();
+  const span = () => minutes * 60_000;
 
   async function load() {
     if (!tagOf() || now() < due) return;
     const [began, to] = [now(), Math.round(gatewayNow())];
     const [from, resolution] = [to - span(), span() / POINTS];
     const query = { from_ms: from - LEAD, to_ms: to, points: POINTS };
-    const { signal } = (attempt = new AbortController());
+    attempt = new AbortController();
+    const { signal } = attempt;
     try {
+      /** @type {TagHistory} */
       const { history } = await request(path, { query, signal, timeout: TIMEOUT });
-      const [steps, { unit }] = [stepsOf(history, from, to, resolution), tagOf() ?? {}];
+      const steps = stepsOf(history, from, to, resolution);
+      const unit = tagOf()?.unit;
       chart.show({ steps, from, to, unit });
       patch(key, legend(steps, unit));
       setAttribute(chart, "aria-busy", null);
-      // A long range is dear to read, and hardly moves.
+      // A long range is expensive to read, and its chart changes slowly.
       due = now() + Math.max(resolution, 10 * (now() - began));
     } catch (error) {
       if (!signal.aborted) throw error;
@@ -73,22 +82,22 @@ export function historyPanel(scope, bridge, name, options, tagOf) {
   }
 
   const poll = scope.poll(2000, load, { isPast: true });
-  scope.signal.addEventListener("abort", () => attempt?.abort());
+  scope.signal.addEventListener("abort", () => attempt.abort());
 
-  const choices = [...MINUTES.keys()].map((each) =>
+  const choices = [...MINUTES].map(([each, length]) =>
     button(each, () => {
-      [range, due] = [each, 0];
-      attempt?.abort();
+      [range, minutes, due] = [each, length, 0];
+      attempt.abort();
       setAttribute(chart, "aria-busy", "true");
       keepOptions({ range });
       markChoice();
       poll.wake();
     }),
   );
-  const markChoice = () =>
-    choices.forEach((each) =>
-      setAttribute(each, "aria-pressed", String(each.textContent === range)),
-    );
+  function markChoice() {
+    for (const each of choices)
+      setAttribute(each, "aria-pressed", String(each.textContent === range));
+  }
   markChoice();
 
   const download = button([icon("download"), "CSV"], async () => {
@@ -99,7 +108,7 @@ export function historyPanel(scope, bridge, name, options, tagOf) {
       await handOver(path, query, { download: `${bridge}-${name}-${range}.csv` });
       patch(outcome);
     } catch (error) {
-      patch(outcome, notice("degraded", `${capital(error.message)}.`));
+      patch(outcome, notice("degraded", errorSentence(error)));
     }
     download.disabled = false;
   });

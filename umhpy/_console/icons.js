@@ -1,4 +1,4 @@
-// Line icons on a grid of 16. Each health has a shape of its own, so none depends on colour.
+// Line icons on a 16 × 16 grid. Each health has its own shape, so colour is never the only cue.
 
 import { svg } from "./dom.js";
 
@@ -20,6 +20,7 @@ export const SHAPES = {
   pen: "M2.5 13.5l.7-3L11 2.7L13.3 5l-7.8 7.8z",
 };
 
+/** @param {keyof typeof SHAPES} name */
 export function icon(name) {
   const attributes = { viewBox: "0 0 16 16", "aria-hidden": "true" };
   return svg("svg.icon", attributes, svg("path", { d: SHAPES[name] }));

@@ -1,11 +1,15 @@
-// The addresses of the views.
+// Builds and reads the URLs of the views.
 
 import { queryOf, route } from "./api.js";
 
+/** @param {string} path */
 export const escapedPath = (path) => path.split("/").map(encodeURIComponent).join("/");
+/** @param {string} path */
 export const workerLink = (path) => `#/workers/${escapedPath(path)}`;
+/** @param {string} bridge @param {string} tag */
 export const tagLink = (bridge, tag) => route`#/topics/${bridge}/${tag}`;
 
+/** @param {string} text */
 export function decoded(text) {
   try {
     return decodeURIComponent(text);
@@ -14,13 +18,13 @@ export function decoded(text) {
   }
 }
 
-/** The address's segments and options. */
+/** Returns the path segments and the options in the current URL's fragment. */
 export function here() {
-  const [, path, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)/);
+  const [, path = "", query] = location.hash.match(/^#?\/?([^?]*)\??(.*)/) ?? [];
   return { path: path.split("/").map(decoded), options: new URLSearchParams(query) };
 }
 
-/** Puts a view's options into the address, for bookmarks and the way back. */
+/** Puts a view's options into the URL, for bookmarks and the Back button. @param {Query} options */
 export function keepOptions(options) {
   history.replaceState(null, "", (location.hash.split("?")[0] || "#/") + queryOf(options));
 }

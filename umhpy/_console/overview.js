@@ -1,4 +1,4 @@
-// The overview: the instance, what is wrong at the root, and the tree.
+// The overview: the instance's state, the root causes, and the tree of workers.
 
 import { adviceFor } from "./advice.js";
 import { h, keyed, patch, setText } from "./dom.js";
@@ -12,13 +12,16 @@ import { storeFigures } from "./store.js";
 import { workerTree } from "./tree.js";
 
 const MAX_CAUSES = 4;
+const HEALTHS = /** @type {const} */ (["degraded", "unknown", "healthy", "neutral"]);
 
+/** @param {string} path */
 function causeCard(path) {
   const advice = adviceFor(path);
   const next = advice && h("span.advice", icon("arrow"), advice);
   return h("a.cause", { href: workerLink(path) }, statusCard("card", path), next);
 }
 
+/** @param {Scope} scope @param {() => void} showAll */
 function rootCauses(scope, showAll) {
   const [title, cards, more] = [h("h2"), h("div.cause-cards"), button("", showAll, "link")];
   const element = h(
@@ -29,10 +32,10 @@ function rootCauses(scope, showAll) {
   );
   const show = keyed(cards, causeCard);
   scope.onTick(() => {
-    const causes = allReports().filter(
-      (report) => report?.health === "degraded" && !report.inherited,
-    );
-    // The newest first, so that a fault of weeks does not hide today's.
+    const causes = allReports()
+      .filter((report) => report !== null)
+      .filter((report) => report.health === "degraded" && !report.inherited);
+    // The newest come first, so that a weeks-old fault does not hide today's.
     causes.sort((a, b) => b.since_ms - a.since_ms || byName(a.path, b.path));
     show(causes.slice(0, MAX_CAUSES).map(({ path }) => path));
     setText(title, count(causes.length, "root cause"));
@@ -43,26 +46,29 @@ function rootCauses(scope, showAll) {
   return element;
 }
 
+/** @param {Scope} scope */
 function tally(scope) {
   const element = h("div.tally");
   scope.onTick(() => {
     const counts = { degraded: 0, unknown: 0, healthy: 0, neutral: 0 };
     for (const report of allReports()) counts[report?.health ?? "unknown"]++;
-    const found = Object.entries(counts).filter(([, number]) => number);
+    const found = HEALTHS.filter((health) => counts[health] > 0);
     patch(
       element,
-      found.map(([health, number]) => mark(health, `${whole(number)} ${health}`)),
+      found.map((health) => mark(health, `${whole(counts[health])} ${health}`)),
     );
   });
   return element;
 }
 
+/** @param {Scope} scope @param {URLSearchParams} options */
 export function overview(scope, options) {
   const filter = { search: options.get("search") ?? "", problems: options.has("problems") };
   const tree = workerTree(scope, filter);
   const onchange = () => narrow({ problems: problems.checked });
   const problems = h("input", { type: "checkbox", checked: filter.problems, onchange });
 
+  /** @param {Partial<typeof filter>} change */
   function narrow(change) {
     Object.assign(filter, change);
     problems.checked = filter.problems;

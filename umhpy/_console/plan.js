@@ -1,11 +1,12 @@
-// The plan that this gateway takes part in: each component's way through the stages.
+// The plan that this gateway takes part in: the state of each component in each stage.
 
 import { h, patch } from "./dom.js";
-import { NONE, capital, duration } from "./format.js";
+import { capital, duration, NONE } from "./format.js";
 import { empty, figure, heading, mark, panel } from "./parts.js";
 import { exists } from "./reports.js";
 import { linkedCard } from "./status.js";
 
+/** @type {Record<string, Tone>} */
 const TONES = {
   passed: "healthy",
   failed: "degraded",
@@ -14,16 +15,23 @@ const TONES = {
   skipped: "neutral",
 };
 
-/** What is over stays true without a fresh answer. What was under way does not. */
+/**
+ * Without a fresh answer, a state that can still change is shown as unknown.
+ * @param {string} state
+ * @param {boolean} isFresh
+ */
 function stateMark(state, isFresh) {
   const known = isFresh || (state !== "running" && state !== "waiting") ? state : "unknown";
   return mark(TONES[known] ?? "unknown", capital(known));
 }
 
+/** @param {Plan} plan @param {boolean} isFresh */
 function matrix(plan, isFresh) {
+  /** @param {string} stage */
   const column = (stage) => ({
     "aria-current": plan.outcome === "running" && stage === plan.stage && "step",
   });
+  /** @param {Plan["components"][number]} component @param {string} stage */
   const cell = (component, stage) => {
     const { state, reason } = Object.hasOwn(component.stages, stage) ? component.stages[stage] : {};
     return h(
@@ -56,7 +64,9 @@ function matrix(plan, isFresh) {
   );
 }
 
+/** @param {Scope} scope */
 export function planView(scope) {
+  /** @type {PlanAnswer | null} */
   let answer = null;
   const [title, grid, none, worker] = [
     h("div.reading"),

@@ -1,20 +1,27 @@
 // A tag's quality and age.
 
 import { gatewayNow } from "./clock.js";
-import { NONE, capital, duration } from "./format.js";
+import { capital, duration, NONE } from "./format.js";
 import { exists, reportOf } from "./reports.js";
 
+/** @type {Record<string, Tone>} */
 const TONES = { good: "healthy", uncertain: "uncertain", bad: "degraded" };
 
-/** A quality counts only while the answer is fresh, and the worker that reads the tag reports. */
+/**
+ * The quality is unknown unless the answer is fresh and the tag's reader has a current report.
+ * @param {Tag} tag
+ * @param {boolean} isFresh
+ * @returns {{tone: Tone, grade: string, why: string}}
+ */
 export function qualityOf(tag, isFresh) {
   const bridge = `bridges/${tag.bridge}`;
   const reader = exists(`${bridge}/read`) ? `${bridge}/read` : bridge;
   if (!isFresh || !reportOf(reader)) return { tone: "unknown", grade: "Unknown", why: "" };
-  const [, grade, why] = tag.quality.match(/^([^:]*):? ?(.*)/s);
+  const [, grade = "", why = ""] = tag.quality.match(/^([^:]*):? ?(.*)/s) ?? [];
   return { tone: TONES[grade] ?? "unknown", grade: capital(grade), why };
 }
 
+/** @param {Tag} tag */
 export function ageOf(tag) {
   return tag.value == null || !tag.timestamp_ms ? NONE : duration(gatewayNow() - tag.timestamp_ms);
 }

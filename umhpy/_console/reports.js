@@ -1,41 +1,48 @@
-// What the workers have reported, and for how long that counts. Nothing here works out a state.
+// Keeps each worker's latest report, and when it expires. Nothing here derives a state.
 
 import { now, setGatewayTime } from "./clock.js";
 
+/** @type {Map<string, WorkerReport>} */
 const latest = new Map();
-// When the reports run out, by `now()`: all of them, but for those in `expiring`.
+// When the reports expire, by `now()`. `expiring` has the exceptions, by path.
 let validUntil = 0;
+/** @type {Map<string, number>} */
 let expiring = new Map();
 let lastSign = "";
 
 /** Sends "tick" whenever something shown may have changed, and at least each second. */
 export const reports = Object.assign(new EventTarget(), {
-  /** Grows when workers come or go. */
+  /** Increases when workers are added or removed. */
   shape: 0,
-  /** The gateway's time of the last line. */
+  /** The gateway's time in the last line of the stream. @type {number | null} */
   heardMs: null,
-  /** Why there is no stream, if that is known. */
+  /** Why there is no stream, if that is known. @type {string | null} */
   trouble: null,
 });
 
 export const isLive = () => now() < validUntil;
+/** @param {string} path */
 export const exists = (path) => latest.has(path);
 
-/** Each worker's path and parent, even if its report has run out. */
+/** Each worker's path and parent, even if its report has expired. */
 export const places = () => Array.from(latest.values(), ({ path, parent }) => ({ path, parent }));
 
-/** The worker's report, or null if there is none that still counts. */
+/** Returns the worker's report, or null if it has none that is current. @param {string} path */
 export function reportOf(path, at = now()) {
   return (at < (expiring.get(path) ?? validUntil) && latest.get(path)) || null;
 }
 
-/** Every worker's report, with null for each that has run out. */
+/** Every worker's report, with null for each that has expired. */
 export function allReports() {
   const at = now();
   return Array.from(latest.keys(), (path) => reportOf(path, at));
 }
 
-/** Takes in a line of the stream, which the gateway wrote no earlier than `madeAt`. */
+/**
+ * Applies a line of the stream, which the gateway wrote no earlier than `madeAt`.
+ * @param {ChangesLine} line
+ * @param {number} madeAt
+ */
 export function accept(line, madeAt) {
   if (line.whole) latest.clear();
   for (const path of line.removed) latest.delete(path);
@@ -49,7 +56,7 @@ export function accept(line, madeAt) {
   setGatewayTime(line.now_ms, madeAt);
 }
 
-/** Ends every report at once. */
+/** Makes every report expire at once. @param {string | null} trouble */
 export function lose(trouble) {
   validUntil = 0;
   expiring = new Map();
@@ -57,6 +64,7 @@ export function lose(trouble) {
   tick();
 }
 
+/** Returns text that changes each second, and whenever a report expires. */
 function sign() {
   const at = now();
   const ended = [...expiring.values()].filter((until) => until <= at).length;

@@ -1,25 +1,38 @@
-// A view's lifetime. All that a view starts goes through its scope, and ends with it.
+// A view's lifetime. A view starts its polls and listeners through its scope, and they end with it.
 
-import { ApiError, request } from "./api.js";
+import { ApiError, hasStatus, request } from "./api.js";
 import { Nap, now } from "./clock.js";
 import { h, patch, setAttribute } from "./dom.js";
-import { capital } from "./format.js";
+import { capital, messageOf } from "./format.js";
 import { notice } from "./parts.js";
 import { isLive, reports, tick } from "./reports.js";
 import { reconnect } from "./stream.js";
 
+/**
+ * @typedef {object} Poll
+ * @property {boolean} isPast Whether it loads history, which does not go stale.
+ * @property {number} until When the last answer goes stale. It is 0 before the first attempt.
+ * @property {string} error Why the last attempt failed, or "".
+ * @property {() => void} wake Loads again without waiting.
+ * @property {() => boolean} isFresh
+ */
+
 const LONGEST_PAUSE = 10_000;
-// An answer counts for this much longer than the pause after it.
+// An answer stays fresh for this much longer than the pause after it.
 const GRACE = 5000;
 
 export class Scope {
   #ended = new AbortController();
+  /** @type {Poll[]} */
   #polls = [];
   signal = this.#ended.signal;
   /** Says why a poll fails. */
   problems = h("div.problems");
 
-  /** `root` is marked as stale while an answer is overdue, which takes its colours away. */
+  /**
+   * While an answer is overdue, `root` is marked as stale, which removes its colours.
+   * @param {Element} root
+   */
   constructor(root) {
     document.addEventListener("visibilitychange", () => this.#wakeAll(), { signal: this.signal });
     let wasLive = isLive();
@@ -28,8 +41,8 @@ export class Scope {
       wasLive = isLive();
       const isStale = this.#polls.some((poll) => !poll.isPast && poll.until && !poll.isFresh());
       setAttribute(root, "data-stale", isStale);
-      // Without a stream, the banner says it all.
-      const errors = new Set(this.#polls.map((poll) => isLive() && poll.error).filter(Boolean));
+      // Without a stream, the banner already says what is wrong.
+      const errors = new Set(isLive() ? this.#polls.map((poll) => poll.error).filter(Boolean) : []);
       patch(
         this.problems,
         [...errors].map((error) => notice("degraded", `${capital(error)}.`)),
@@ -42,32 +55,42 @@ export class Scope {
     this.#wakeAll();
   }
 
+  /**
+   * @template T
+   * @param {string} path
+   * @param {Query} [query]
+   * @returns {Promise<T>}
+   */
   get(path, query) {
     return request(path, { query, signal: this.signal });
   }
 
+  /** @param {() => void} paint */
   onTick(paint) {
     reports.addEventListener("tick", paint, { signal: this.signal });
     paint();
   }
 
+  /** @param {Element} element @param {() => void} paint */
   onResize(element, paint) {
-    // A frame later, so that `paint` may change sizes too.
+    // It runs a frame later, so that `paint` may change sizes too.
     const observer = new ResizeObserver(() => requestAnimationFrame(paint));
     observer.observe(element);
     this.signal.addEventListener("abort", () => observer.disconnect());
   }
 
   /**
-   * Runs `load` again and again while the page is visible, never twice at once. What `isPast` does
-   * not go stale.
+   * Calls `load` repeatedly while the page is visible. The calls never overlap.
+   * @param {number} everyMs
+   * @param {() => unknown} load
    */
   poll(everyMs, load, { isPast = false } = {}) {
     const nap = new Nap();
+    /** @type {Poll} */
     const poll = {
       isPast,
       until: 0,
-      error: null,
+      error: "",
       wake: () => nap.wake(),
       isFresh: () => isLive() && now() < poll.until,
     };
@@ -80,7 +103,12 @@ export class Scope {
     return poll;
   }
 
-  /** Gives the pause. */
+  /**
+   * Loads once, and returns how long to wait before the next time.
+   * @param {Poll} poll
+   * @param {number} everyMs
+   * @param {() => unknown} load
+   */
   async #once(poll, everyMs, load) {
     const began = now();
     let pause = Math.max(everyMs, 2000);
@@ -88,11 +116,11 @@ export class Scope {
       await load();
       // A gateway that is slow to answer is asked less often.
       pause = Math.max(everyMs, Math.min(4 * (now() - began), LONGEST_PAUSE));
-      Object.assign(poll, { until: began + pause + GRACE, error: null });
+      Object.assign(poll, { until: began + pause + GRACE, error: "" });
     } catch (error) {
       if (!(error instanceof ApiError)) console.error(error);
-      if (error.status === 401) reconnect();
-      Object.assign(poll, { until: -1, error: error.message });
+      if (hasStatus(error, 401)) reconnect();
+      Object.assign(poll, { until: -1, error: messageOf(error) });
     }
     if (!this.signal.aborted) tick();
     return pause;

@@ -1,8 +1,9 @@
 // Which gateway this is, and what the token allows there.
 
-import { ApiError, request } from "./api.js";
+import { ApiError, hasStatus, request } from "./api.js";
 import { forgetToken, isWellFormed, keepToken, token } from "./token.js";
 
+/** @type {GatewayInfo["access"]} */
 const NO_ACCESS = { holder: null, config: false, write: [] };
 
 /** Sends "change" when any of its fields has changed. */
@@ -16,32 +17,41 @@ export const session = Object.assign(new EventTarget(), {
   isLocked: false,
 });
 
+/** @param {Partial<typeof session>} fields */
 function become(fields) {
   const before = JSON.stringify(session);
   Object.assign(session, fields);
   if (JSON.stringify(session) !== before) session.dispatchEvent(new Event("change"));
 }
 
+/** @param {GatewayInfo} gateway */
 function enter({ name, version, access }) {
   become({ name, version, access, isKnown: true, isLocked: false });
 }
 
+/** @param {AbortSignal} signal */
 export async function refreshSession(signal) {
   const bearer = token;
   try {
+    /** @type {GatewayInfo} */
     const gateway = await request("gateway", { bearer, signal });
     if (bearer === token) enter(gateway);
   } catch (error) {
-    if (error.status === 401 && bearer === token) {
+    if (hasStatus(error, 401) && bearer === token) {
       become({ access: NO_ACCESS, isKnown: true, isLocked: true });
     }
     throw error;
   }
 }
 
-/** Throws ApiError. */
+/**
+ * Stores the token if the gateway accepts it. Otherwise it throws ApiError.
+ * @param {string} bearer
+ * @param {{remember: boolean}} options
+ */
 export async function signIn(bearer, options) {
   if (!isWellFormed(bearer)) throw new ApiError(401);
+  /** @type {GatewayInfo} */
   const gateway = await request("gateway", { bearer });
   if (!gateway.access.holder) throw new ApiError(401);
   forgetToken();
@@ -54,6 +64,8 @@ export function signOut() {
   become({ access: NO_ACCESS });
 }
 
+/** @param {string} bridge */
 export function mayWrite(bridge) {
-  return session.access.write === true || session.access.write.includes(bridge);
+  const { write } = session.access;
+  return Array.isArray(write) ? write.includes(bridge) : write;
 }

@@ -1,9 +1,9 @@
-// What is around every view: the bar, the banner, the foot, and the tab's title and icon.
+// The frame around every view: the top bar, the banner, the footer, and the tab's title and icon.
 
 import { h, patch, setAttribute } from "./dom.js";
 import { handOver } from "./files.js";
 import { capital, moment } from "./format.js";
-import { SHAPES, icon } from "./icons.js";
+import { icon, SHAPES } from "./icons.js";
 import { button, notice } from "./parts.js";
 import { isLive, reportOf, reports } from "./reports.js";
 import { session, signOut } from "./session.js";
@@ -19,8 +19,9 @@ const SECTIONS = {
   config: "Config",
   plan: "Plan",
 };
+/** @type {Partial<Record<Tone, string>>} */
 const TAB_COLOURS = { healthy: "#17834b", degraded: "#d0341f" };
-// A stream that starts within this time, after loading or after the tab was hidden, needs no banner.
+// After the page is loaded or shown again, the stream has this long to start before the banner shows.
 const PATIENCE = 2000;
 
 const links = Object.entries(SECTIONS).map(([key, text]) => h("a", { href: `#/${key}` }, text));
@@ -30,11 +31,13 @@ let shownAt = performance.now();
 
 export const main = h("main", { tabindex: -1 });
 
+/** @param {string} section */
 export function showSection(section) {
   for (const link of links)
     setAttribute(link, "aria-current", link.hash === `#/${section}` && "page");
 }
 
+/** @param {Tone} health */
 function tabIcon(health) {
   const tile = `<rect x="-2" y="-2" width="20" height="20" rx="5" fill="${TAB_COLOURS[health] ?? "#6b7482"}"/>`;
   const pen =
@@ -47,11 +50,8 @@ function paintTab() {
   const report = reportOf("instance");
   const title = `${capital(report?.state ?? "unknown")} · ${session.name || "umhpy"}`;
   if (document.title !== title) document.title = title;
-  setAttribute(
-    document.querySelector("link[rel=icon]"),
-    "href",
-    tabIcon(report?.health ?? "unknown"),
-  );
+  const link = document.querySelector("link[rel=icon]");
+  if (link) setAttribute(link, "href", tabIcon(report?.health ?? "unknown"));
 }
 
 function paintBanner() {
@@ -72,12 +72,14 @@ function paintSession() {
   else patch(account, !session.isLocked && button([icon("lock"), "Sign in"], askForToken));
 }
 
+/** @param {string} href @param {string} text */
 function routeLink(href, text) {
   const link = { target: "_blank", rel: "noopener" };
+  /** @param {MouseEvent} event */
   function onclick(event) {
     if (!session.access.holder) return;
     event.preventDefault();
-    // The path climbs out of api/v1. A failure shows in the banner, if it lasts.
+    // Paths are relative to api/v1. If the gateway stays unreachable, the banner says so.
     handOver(`../../${href}`, {}, link).catch(reconnect);
   }
   return h("a", { href, ...link, onclick }, text);
@@ -108,8 +110,11 @@ export function buildShell() {
       routeLink("metrics", "Metrics"),
     ),
   );
-  document.addEventListener("visibilitychange", () => (shownAt = performance.now()));
-  reports.addEventListener("tick", () => (paintTab(), paintBanner()));
+  document.addEventListener("visibilitychange", () => {
+    shownAt = performance.now();
+  });
+  reports.addEventListener("tick", paintTab);
+  reports.addEventListener("tick", paintBanner);
   session.addEventListener("change", paintSession);
   paintSession();
   paintTab();

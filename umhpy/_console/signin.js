@@ -1,25 +1,30 @@
-// Asking for the token.
+// The sign-in form, as a dialog or as a view.
 
+import { hasStatus } from "./api.js";
 import { showDialog } from "./dialog.js";
 import { h, patch } from "./dom.js";
-import { capital } from "./format.js";
+import { errorSentence } from "./format.js";
 import { icon } from "./icons.js";
 import { button, notice } from "./parts.js";
 import { signIn } from "./session.js";
 
+/** @param {() => void} done @param {...Child} buttons */
 function form(done, ...buttons) {
   const secret = h("input", { type: "password", required: true, autocomplete: "current-password" });
   const remember = h("input", { type: "checkbox" });
   const outcome = h("div.outcome");
 
+  /** @param {SubmitEvent} event */
   async function onsubmit(event) {
     event.preventDefault();
     try {
       await signIn(secret.value.trim(), { remember: remember.checked });
       done();
     } catch (error) {
-      const why = error.status === 401 ? "the gateway does not know this token" : error.message;
-      patch(outcome, notice("degraded", `${capital(why)}.`));
+      const why = hasStatus(error, 401)
+        ? "The gateway does not know this token."
+        : errorSentence(error);
+      patch(outcome, notice("degraded", why));
       secret.select();
     }
   }
@@ -41,7 +46,7 @@ export function askForToken() {
   const dialog = showDialog("Sign in", form(close, button("Cancel", close)));
 }
 
-/** In place of a view that cannot be shown without a token. */
+/** Replaces a view that cannot be shown without a token. @param {string} why */
 export function signInView(why) {
   const title = h("h1", icon("lock"), "Sign in");
   return h(

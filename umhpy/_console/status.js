@@ -8,17 +8,21 @@ import { icon } from "./icons.js";
 import { workerLink } from "./links.js";
 import { exists, isLive, reportOf, reports } from "./reports.js";
 
+/** @type {Set<StatusCard>} */
 const onScreen = new Set();
-reports.addEventListener("tick", () => onScreen.forEach((card) => card.paint()));
+reports.addEventListener("tick", () => {
+  for (const card of onScreen) card.paint();
+});
 
+/** @param {string} path */
 function whyUnknown(path) {
   if (!isLive()) return "no current report from the gateway";
-  return exists(path) ? "its last report has run out" : "the gateway has no such worker";
+  return exists(path) ? "its last report has expired" : "the gateway has no such worker";
 }
 
-class StatusCard extends HTMLElement {
-  #path;
-  #health;
+export class StatusCard extends HTMLElement {
+  #path = "";
+  #health = "";
   #icon = h("span.status-icon");
   #state = h("span.status-state");
   #name = h("span.status-name");
@@ -34,6 +38,7 @@ class StatusCard extends HTMLElement {
     onScreen.delete(this);
   }
 
+  /** @param {string} path */
   follow(path, label = path) {
     if (!this.firstChild)
       this.append(this.#name, this.#icon, this.#state, this.#reason, this.#since);
@@ -49,7 +54,8 @@ class StatusCard extends HTMLElement {
     const report = reportOf(this.#path);
     const health = report?.health ?? "unknown";
     const reason = report?.reason ?? whyUnknown(this.#path);
-    if (health !== this.#health) patch(this.#icon, icon((this.#health = health)));
+    if (health !== this.#health) patch(this.#icon, icon(health));
+    this.#health = health;
     setAttribute(this, "data-tone", health);
     setAttribute(this, "data-inherited", Boolean(report?.inherited));
     setText(this.#state, capital(report?.state ?? "unknown"));
@@ -62,14 +68,25 @@ class StatusCard extends HTMLElement {
 
 customElements.define("status-card", StatusCard);
 
-/** `form` is "hero", "card", "row" or "badge". */
+/**
+ * Without a path, the card stays empty until `follow` is called.
+ * @param {"hero" | "card" | "row" | "badge"} form
+ * @param {string} [path]
+ * @param {string} [label]
+ */
 export function statusCard(form, path, label) {
-  const card = h(`status-card.${form}`);
+  const card = new StatusCard();
+  card.className = form;
   if (path) card.follow(path, label);
   return card;
 }
 
-/** A card that leads to its worker's page. */
+/**
+ * A card that links to its worker's page.
+ * @param {"hero" | "card" | "badge"} form
+ * @param {string} path
+ * @param {string} [label]
+ */
 export function linkedCard(form, path, label) {
   return h("a.linked", { href: workerLink(path) }, statusCard(form, path, label));
 }

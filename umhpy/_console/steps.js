@@ -1,9 +1,13 @@
-// From a tag's history to the stretches of time in which it had one value, or was bad.
+// Turns a tag's history into periods in which it had one value, or had bad quality.
 
-// Two and a half default heartbeats.
+// This is two and a half times the default heartbeat interval.
 const LONG_SILENCE = 150_000;
 
-/** How long a value may stand without a new entry before we doubt that anything was recorded. */
+/**
+ * Returns the longest gap between entries that still counts as normal recording.
+ * @param {TagHistory["history"]} history
+ * @param {number} resolution
+ */
 function patience(history, resolution) {
   const pauses = history.slice(1).map((entry, n) => entry.timestamp_ms - history[n].timestamp_ms);
   const usual = pauses.sort((a, b) => a - b)[pauses.length >> 1] ?? 0;
@@ -11,16 +15,23 @@ function patience(history, resolution) {
 }
 
 /**
- * Gives `{from, to, value}` and `{from, to, bad}`, in order and cut to the range. A value that
- * nothing has confirmed for long is `assumed`, as is one that stood while the gateway was off.
+ * Returns the steps in order, clipped to the range. A value is `assumed` if no entry has confirmed
+ * it for a long time.
+ * @param {TagHistory["history"]} history
+ * @param {number} from
+ * @param {number} to
+ * @param {number} resolution
  */
 export function stepsOf(history, from, to, resolution) {
   const longest = patience(history, resolution);
+  /** @type {Step[]} */
   const steps = [];
-  let [state, start] = [null, -Infinity];
+  /** @type {Pick<Step, "value" | "bad"> | null} */
+  let state = null;
+  let start = -Infinity;
   history.forEach((entry, index) => {
     if ("value" in entry) state = { value: entry.value };
-    else if (entry.quality.startsWith("bad")) state = { bad: entry.quality };
+    else if (entry.quality?.startsWith("bad")) state = { bad: entry.quality };
     else if (state?.bad) state = null;
     // A device's own timestamps may step back.
     start = Math.max(start, entry.timestamp_ms);
@@ -30,11 +41,15 @@ export function stepsOf(history, from, to, resolution) {
     const step = { ...state, assumed, from: Math.max(start, from), to: Math.min(end, to) };
     const last = steps.at(-1);
     const goesOn =
-      last?.to === step.from && ["value", "bad", "assumed"].every((key) => last[key] === step[key]);
+      last?.to === step.from &&
+      last.value === step.value &&
+      last.bad === step.bad &&
+      last.assumed === assumed;
     if (goesOn) last.to = step.to;
     else steps.push(step);
   });
   return steps;
 }
 
+/** @param {unknown} value */
 export const isNumber = (value) => typeof value === "number" || typeof value === "bigint";

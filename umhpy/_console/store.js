@@ -1,27 +1,35 @@
-// The store and the outputs: what waits, and for how long there is room.
+// The store and the outputs: the backlog, and how long the store's space will last.
 
 import { h } from "./dom.js";
-import { NONE, amount, bytes, count, duration, moment, whole } from "./format.js";
+import { amount, bytes, count, duration, moment, NONE, whole } from "./format.js";
 import { figure, heading, panel, table } from "./parts.js";
 import { linkedCard } from "./status.js";
 
+/** @param {number | null} ms @param {StoreUsage} store */
 const age = (ms, store) => (ms == null ? NONE : duration(store.now_ms - ms));
 
+/** @param {StoreUsage} store @returns {[value: string, note: string]} */
 function backlogOf(store) {
   if (!store.outputs.length) return [NONE, "no outputs"];
   const most = Math.max(...store.outputs.map((output) => output.backlog_values));
-  const times = store.outputs.map((output) => output.oldest_undelivered_ms).filter(Boolean);
+  const times = store.outputs.flatMap((output) => output.oldest_undelivered_ms || []);
   const note = times.length ? `the oldest for ${age(Math.min(...times), store)}` : "all delivered";
   return [count(most, "value"), note];
 }
 
-/** Figures that keep themselves current. `more(store)` is called with each answer. */
+/**
+ * Returns figures that update themselves. `more` is called with each answer.
+ * @param {Scope} scope
+ * @param {number} everyMs
+ * @param {(store: StoreUsage) => void} [more]
+ */
 export function storeFigures(scope, everyMs, more) {
   const rate = figure("Storing");
   const backlog = figure("Backlog");
   const outage = figure("Outage reserve");
-  outage.title = "How long every broker could be away before undelivered values are dropped";
+  outage.title = "How long every broker could be unreachable before undelivered values are dropped";
   scope.poll(everyMs, async () => {
+    /** @type {StoreUsage} */
     const store = await scope.get("store");
     rate.set(`${amount(store.values_per_second)} values/s`, `${bytes(store.bytes_per_second)}/s`);
     backlog.set(...backlogOf(store));
@@ -32,11 +40,14 @@ export function storeFigures(scope, everyMs, more) {
   return { rate, backlog, outage };
 }
 
+/** @param {Scope} scope */
 export function storeView(scope) {
+  /** @type {StoreUsage} */
   let store;
   const fill = h("div");
   const size = figure("Size", h("div.gauge", fill));
   const [free, reach, lost] = ["Free on the disk", "History", "Lost"].map((label) => figure(label));
+  /** @type {ReturnType<typeof table<StoreUsage["outputs"][number]>>} */
   const outputs = table(
     [
       ["Output", ({ name }) => linkedCard("card", `outputs/${name}`, name), "wide"],

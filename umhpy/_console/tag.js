@@ -1,6 +1,6 @@
 // A tag's page.
 
-import { queryOf } from "./api.js";
+import { hasStatus, queryOf } from "./api.js";
 import { h, patch, setAttribute } from "./dom.js";
 import { moment, shown } from "./format.js";
 import { historyPanel } from "./history.js";
@@ -10,10 +10,15 @@ import { ageOf, qualityOf } from "./quality.js";
 import { statusCard } from "./status.js";
 import { writePanel } from "./write.js";
 
-/** Changes when the form for the tag must. */
+/**
+ * Returns text that changes whenever the write form must be rebuilt.
+ * @param {Tag | undefined} tag
+ */
 const ruleOf = (tag) => `${tag?.unit} ${Object.values(tag?.write ?? {})}`;
 
+/** @param {Scope} scope @param {string[]} path @param {URLSearchParams} options */
 export function tagView(scope, [bridge, name], options) {
+  /** @type {Tag | undefined} */
   let tag;
   const [title, reading, quality] = [
     h("span", name),
@@ -51,15 +56,18 @@ export function tagView(scope, [bridge, name], options) {
   const poll = scope.poll(1000, async () => {
     const before = tag;
     try {
-      [tag] = (await scope.get("tags", { bridge, name })).tags;
+      /** @type {TagPage} */
+      const page = await scope.get("tags", { bridge, name });
+      tag = page.tags[0];
     } catch (error) {
-      if (error.status !== 404) throw error;
+      if (!hasStatus(error, 404)) throw error;
       tag = undefined;
     }
     [content.hidden, missing.hidden] = [!tag, Boolean(tag)];
     if (tag && !before) history.wake();
     if (ruleOf(tag) !== ruleOf(before)) {
-      writing.replaceChildren(...(tag?.write ? [writePanel(() => tag, poll.wake)] : []));
+      writing.replaceChildren();
+      if (tag?.write) writing.append(writePanel(tag, tag.write, () => tag?.value, poll.wake));
     }
   });
 

@@ -1,10 +1,12 @@
-// Light or dark. This is no module, so that it runs before the first paint.
+// Chooses the light or dark theme. This is not a module, so that it runs before the first paint.
 {
   const root = document.documentElement;
   const system = matchMedia("(prefers-color-scheme: dark)");
   const systems = () => (system.matches ? "dark" : "light");
+  /** @type {string | null} */
   let chosen = null;
-  const apply = () => (root.dataset.theme = chosen ?? systems());
+  const apply = () => root.setAttribute("data-theme", chosen ?? systems());
+  /** @param {(storage: Storage) => void} use */
   const stored = (use) => {
     try {
       use(localStorage);
@@ -13,7 +15,9 @@
     }
   };
 
-  stored((storage) => (chosen = storage.getItem("umhpy theme")));
+  stored((storage) => {
+    chosen = storage.getItem("umhpy theme");
+  });
   apply();
   system.addEventListener("change", apply);
   addEventListener("switch-theme", () => {

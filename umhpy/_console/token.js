@@ -1,8 +1,13 @@
-// Where the token is kept: for this tab, or on request for this device.
+// Stores the token for this tab, or for this device if the user asks for that.
 
 // Behind a proxy, several gateways may share one origin.
 const KEY = `umhpy token ${location.pathname}`;
 
+/**
+ * @template T
+ * @param {"sessionStorage" | "localStorage"} storage
+ * @param {(items: Storage) => T} use
+ */
 function stored(storage, use) {
   try {
     return use(window[storage]);
@@ -12,13 +17,15 @@ function stored(storage, use) {
   }
 }
 
+/** @param {"sessionStorage" | "localStorage"} storage */
 const read = (storage) => stored(storage, (items) => items.getItem(KEY));
 
 export let token = read("sessionStorage") ?? read("localStorage");
 
-/** Whether it can go into a header at all. */
+/** Whether the text can be sent in a header. @param {string} text */
 export const isWellFormed = (text) => /^[ -~]+$/.test(text);
 
+/** @param {string} text */
 export function keepToken(text, { remember = false } = {}) {
   token = text;
   if (remember) stored("sessionStorage", (items) => items.removeItem(KEY));
@@ -27,7 +34,6 @@ export function keepToken(text, { remember = false } = {}) {
 
 export function forgetToken() {
   token = null;
-  for (const storage of ["sessionStorage", "localStorage"]) {
-    stored(storage, (items) => items.removeItem(KEY));
-  }
+  stored("sessionStorage", (items) => items.removeItem(KEY));
+  stored("localStorage", (items) => items.removeItem(KEY));
 }

@@ -1,4 +1,4 @@
-// The topic browser. It holds only the tags near the rows in sight, and the gateway does the search.
+// The topic browser. It holds only the tags near the visible rows. The gateway does the search.
 
 import { h, patch, setAttribute, setText } from "./dom.js";
 import { capital, count, shown } from "./format.js";
@@ -9,17 +9,21 @@ import { ageOf, qualityOf } from "./quality.js";
 import { VirtualList } from "./virtual.js";
 
 const COLUMNS = ["tag", "bridge", "value", "unit", "age", "quality", "topic"];
+/** @type {[value: string, text: string][]} */
 const QUALITIES = [
   ["", "Any quality"],
   ["good", "Good"],
   ["uncertain", "Uncertain"],
   ["bad", "Bad"],
 ];
-// Rows that are fetched on either side of those in sight.
+// This many rows are fetched on either side of the visible ones.
 const MARGIN = 60;
 // While the user types or drags the scroll bar, the gateway is asked at most this often.
 const SETTLE = 150;
 
+/** @typedef {HTMLElement & {tag?: Tag, tone?: Tone}} TagRow A row, with what it last showed. */
+
+/** @param {string | null} role @param {(column: string) => string} text @returns {TagRow} */
 function rowOf(role, text = () => "") {
   return h(
     "div.tag-row",
@@ -28,6 +32,7 @@ function rowOf(role, text = () => "") {
   );
 }
 
+/** @param {TagRow} row @param {Tag | undefined} tag @param {boolean} isFresh */
 function fillRow(row, tag, isFresh) {
   const [name, bridge, value, unit, age, quality, topic] = row.children;
   const { tone, grade, why } = tag ? qualityOf(tag, isFresh) : {};
@@ -39,7 +44,7 @@ function fillRow(row, tag, isFresh) {
       tag && h("span", tag.display_name),
       tag?.write && h("span", { title: "Writable" }, icon("pen")),
     );
-    patch(quality, tag && mark(tone, grade));
+    patch(quality, tone && grade && mark(tone, grade));
     setText(bridge, tag?.bridge ?? "");
     setText(value, tag ? shown(tag.value) : "");
     setText(unit, tag?.unit ?? "");
@@ -51,12 +56,15 @@ function fillRow(row, tag, isFresh) {
   setText(age, tag ? ageOf(tag) : "");
 }
 
+/** @param {Scope} scope @param {URLSearchParams} options */
 export function topicsView(scope, options) {
   let filter = Object.fromEntries(
     ["search", "bridge", "quality"].map((key) => [key, options.get(key) ?? ""]),
   );
+  /** @type {{filter: typeof filter | null, offset: number, tags: Tag[], total: number}} */
   let page = { filter: null, offset: 0, tags: [], total: 0 };
-  let timer = null;
+  let isAskPending = false;
+  /** @param {number} index */
   const tagAt = (index) => page.tags[index - page.offset];
 
   const list = new VirtualList(
@@ -86,14 +94,21 @@ export function topicsView(scope, options) {
   const poll = scope.poll(1000, async () => {
     const [asked, offset] = [filter, Math.max(0, list.first - MARGIN)];
     const limit = Math.max(list.end - list.first, 60) + 2 * MARGIN;
+    /** @type {TagPage} */
     const { tags, total } = await scope.get("tags", { ...asked, offset, limit });
     if (asked === filter) page = { filter, offset, tags, total };
   });
 
   function askSoon() {
-    timer ??= setTimeout(() => ((timer = null), poll.wake()), SETTLE);
+    if (isAskPending) return;
+    isAskPending = true;
+    setTimeout(() => {
+      isAskPending = false;
+      poll.wake();
+    }, SETTLE);
   }
 
+  /** @type {(key: string) => (value: string) => void} */
   const narrow = (key) => (value) => {
     filter = { ...filter, [key]: value };
     keepOptions(filter);

@@ -5,38 +5,63 @@ import { icon } from "./icons.js";
 import { workerLink } from "./links.js";
 import { byName, empty } from "./parts.js";
 import { places, reportOf, reports } from "./reports.js";
-import { statusCard } from "./status.js";
+import { StatusCard, statusCard } from "./status.js";
 import { VirtualList } from "./virtual.js";
+
+/**
+ * @typedef {object} TreeRow
+ * @property {string} path
+ * @property {string | null} parent
+ * @property {number} level
+ * @property {boolean | null} open Null if the row cannot be opened or closed.
+ * @property {number} place The row's position among its siblings, counted from 1.
+ * @property {number} of The number of siblings, including this row.
+ */
 
 const ORDER = ["config", "store", "api", "plan", "processes", "outputs", "bridges"];
 // With more workers than this, a branch starts closed unless it is degraded.
 const SMALL = 16;
 
-// What the user has opened or closed. It outlasts a visit to another view.
+/** The branches that the user has opened or closed, in any view. @type {Map<string, boolean>} */
 const chosen = new Map();
-let known = { shape: null, children: new Map(), size: 0 };
+/** @type {{shape: number, children: Map<string | null, string[]>, size: number}} */
+let known = { shape: -1, children: new Map(), size: 0 };
 
+/** @param {string} path */
 function rank(path) {
   const index = ORDER.indexOf(path.split("/", 1)[0]);
   return index < 0 ? ORDER.length : index;
 }
 
-/** The paths below a worker, in the order that they are shown. Null gives the root. */
+/**
+ * Returns the paths of a worker's children, in display order. For null it returns the root.
+ * @param {string | null} parent
+ */
 export function childrenOf(parent) {
   if (known.shape !== reports.shape) {
     const all = places().sort((a, b) => rank(a.path) - rank(b.path) || byName(a.path, b.path));
-    const children = new Map([[null, []], ...all.map(({ path }) => [path, []])]);
-    for (const place of all) (children.get(place.parent) ?? children.get(null)).push(place.path);
+    /** @type {typeof known.children} */
+    const children = new Map(all.map(({ path }) => [path, []]));
+    children.set(null, []);
+    for (const place of all) (children.get(place.parent) ?? children.get(null))?.push(place.path);
     for (const path of chosen.keys()) if (!children.has(path)) chosen.delete(path);
     known = { shape: reports.shape, children, size: all.length };
   }
   return known.children.get(parent) ?? [];
 }
 
+/** @param {string | null} parent @param {string} path */
 export const labelBelow = (parent, path) =>
-  path.startsWith(`${parent}/`) ? path.slice(parent.length + 1) : path;
+  parent && path.startsWith(`${parent}/`) ? path.slice(parent.length + 1) : path;
 
-/** The rows in sight. With `matches`, those that match and the way to them. */
+/**
+ * Returns the rows of the open branches. With `matches`, it returns the matches and their
+ * ancestors.
+ * @param {string | null} parent
+ * @param {number} level
+ * @param {((path: string) => boolean) | null} matches
+ * @returns {TreeRow[]}
+ */
 function rowsBelow(parent, level, matches) {
   return childrenOf(parent).flatMap((path, index, siblings) => {
     const isBranch = childrenOf(path).length > 0;
@@ -49,8 +74,13 @@ function rowsBelow(parent, level, matches) {
   });
 }
 
-/** `filter` has `search` and `problems`. Call `paint()` when they have changed. */
+/**
+ * Call `render()` on the result after changing `filter`.
+ * @param {Scope} scope
+ * @param {{search: string, problems: boolean}} filter
+ */
 export function workerTree(scope, filter) {
+  /** @type {TreeRow[]} */
   let rows = [];
   const nothing = empty("No worker matches");
   const list = new VirtualList(
@@ -68,6 +98,7 @@ export function workerTree(scope, filter) {
     );
   }
 
+  /** @param {HTMLElement} element @param {number} index */
   function fill(element, index) {
     const { path, parent, level, open, place, of } = rows[index];
     const aria = {
@@ -77,20 +108,25 @@ export function workerTree(scope, filter) {
       expanded: open === null ? null : String(open),
     };
     for (const [name, value] of Object.entries(aria)) setAttribute(element, `aria-${name}`, value);
-    element.style.setProperty("--level", level - 1);
-    element.lastChild.follow(path, labelBelow(parent, path));
+    element.style.setProperty("--level", String(level - 1));
+    const card = element.lastChild;
+    if (card instanceof StatusCard) card.follow(path, labelBelow(parent, path));
   }
 
+  /** @param {TreeRow} row */
   function toggle(row) {
     chosen.set(row.path, !row.open);
     paint();
   }
 
+  /** @param {number} index @param {MouseEvent} [click] */
   function open(index, click) {
-    if (click?.target.closest(".twisty") && rows[index].open !== null) toggle(rows[index]);
+    const isOnArrow = click?.target instanceof Element && click.target.closest(".twisty");
+    if (isOnArrow && rows[index].open !== null) toggle(rows[index]);
     else location.hash = workerLink(rows[index].path);
   }
 
+  /** @param {string} key @param {number} index */
   function press(key, index) {
     const row = rows[index];
     if (key !== "ArrowRight" && key !== "ArrowLeft") return false;
@@ -100,6 +136,7 @@ export function workerTree(scope, filter) {
     return true;
   }
 
+  /** @param {string} path */
   function matches(path) {
     const report = reportOf(path);
     if (filter.problems && report && report.health !== "degraded") return false;

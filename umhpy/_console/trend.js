@@ -5,22 +5,33 @@ import { h, patch, setText, svg } from "./dom.js";
 import { count, moment, shown, withUnit } from "./format.js";
 import { isNumber } from "./steps.js";
 
+/** @typedef {(value: number) => number} ToPixels */
+/** @typedef {{steps: Step[], from: number, to: number, unit?: string}} TrendData */
+/**
+ * @typedef {object} Drawing
+ * @property {[level: number, text: string][]} labels For the y axis, at levels from 0 to 1.
+ * @property {(x: ToPixels, y: ToPixels) => SVGElement[]} draw
+ */
+
 const MAX_LANES = 8;
 const MAX_LABEL = 22;
 
+/** @param {string} text */
 const shortened = (text) => (text.length > MAX_LABEL ? `${text.slice(0, MAX_LABEL - 1)}…` : text);
 
-/** A drawing has the labels of its axis, each with a height from 0 to 1, and draws the values. */
+/** @param {Step[]} steps @returns {Drawing} */
 function line(steps) {
   const numbers = steps.map((step) => Number(step.value));
   const marks = valueMarks(Math.min(...numbers), Math.max(...numbers));
-  const [low, high] = [marks[0][0], marks.at(-1)[0]];
+  const [low, high] = [marks[0][0], marks[marks.length - 1][0]];
+  /** @param {Step["value"]} value */
   const level = (value) => (Number(value) - low) / (high - low);
   return {
     labels: marks.map(([value, text]) => [level(value), text]),
     draw(x, y) {
-      let [solid, dashed, area, last] = ["", "", "", null];
-      for (const step of steps) {
+      let [solid, dashed, area] = ["", "", ""];
+      for (const [index, step] of steps.entries()) {
+        const last = steps[index - 1];
         const [left, right, top] = [x(step.from), x(step.to), y(level(step.value))];
         if (step.assumed) dashed += `M${left} ${top}H${right}`;
         else {
@@ -30,7 +41,6 @@ function line(steps) {
               : `M${left} ${top}H${right}`;
           area += `M${left} ${y(0)}V${top}H${right}V${y(0)}z`;
         }
-        last = step;
       }
       return [
         svg("path.area", { d: area }),
@@ -41,19 +51,23 @@ function line(steps) {
   };
 }
 
+/** @param {Step[]} steps @returns {Drawing} */
 function lanes(steps) {
   const recent = [...new Set(steps.map((step) => shown(step.value)).reverse())];
   const names = recent.slice(0, recent.length > MAX_LANES ? MAX_LANES - 1 : MAX_LANES).sort();
   const labels = recent.length > MAX_LANES ? ["(others)", ...names] : names;
+  /** @param {number} index */
   const level = (index) => (index + 0.5) / labels.length;
   return {
     labels: labels.map((name, index) => [level(index), shortened(name)]),
     draw(x, y) {
       const half = Math.min(12, (y(0) - y(1)) / labels.length / 3);
+      /** @param {Step} step */
       const bar = (step) => {
         const middle = y(level(Math.max(0, labels.indexOf(shown(step.value)))));
         return `M${x(step.from)} ${middle - half}h${Math.max(1, x(step.to) - x(step.from))}v${2 * half}H${x(step.from)}z`;
       };
+      /** @param {boolean} assumed */
       const bars = (assumed) => ({
         d: steps
           .filter((step) => step.assumed === assumed)
@@ -76,16 +90,23 @@ function hatching() {
   return svg("pattern", tile, svg("path.hatch", { d: "M1 0V7" }));
 }
 
-/** `show({steps, from, to, unit})` draws it. The pointer or the arrow keys read off a value. */
+/**
+ * `show(data)` draws the chart. The pointer or the arrow keys select a value to read.
+ * @param {Scope} scope
+ */
 export function trendChart(scope) {
+  /** @type {TrendData | null} */
   let data = null;
+  /** The selected time. @type {number | null} */
   let cursor = null;
+  /** @type {{x: ToPixels, y: ToPixels, time: (pixels: number) => number} | null} */
   let scale = null;
   const [plot, needle] = [svg("g"), svg("path.needle")];
   const [readout, nothing] = [
     h("div.readout", { role: "status" }),
     h("div.empty", { hidden: true }),
   ];
+  /** @type {Attributes} */
   const events = {
     onpointermove: point,
     onpointerdown: point,
@@ -101,12 +122,15 @@ export function trendChart(scope) {
     readout,
     nothing,
   );
-  const indexAt = (time) => data.steps.findLastIndex((step) => step.from <= time);
+  /** @param {number} time */
+  const indexAt = (time) => data?.steps.findLastIndex((step) => step.from <= time) ?? -1;
 
+  /** @param {PointerEvent} event */
   function point(event) {
     if (scale) read(scale.time(event.clientX - element.getBoundingClientRect().left));
   }
 
+  /** @param {KeyboardEvent} event */
   function press(event) {
     const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (!move || !data?.steps.length) return;
@@ -116,7 +140,9 @@ export function trendChart(scope) {
     );
   }
 
+  /** @param {number | null} time */
   function read(time) {
+    if (!data || !scale) return;
     cursor = time === null ? null : Math.max(data.from, Math.min(time, data.to));
     needle.setAttribute(
       "d",
@@ -144,11 +170,14 @@ export function trendChart(scope) {
       2 * em,
       element.clientHeight - 2.6 * em,
     ];
+    /** @param {number} time */
     const x = (time) =>
       Math.round(10 * (left + ((time - from) / (to - from)) * (right - left))) / 10;
+    /** @param {number} level */
     const y = (level) => Math.round(10 * (bottom - level * (bottom - top))) / 10;
     scale = { x, y, time: (at) => from + ((at - left) / (right - left)) * (to - from) };
 
+    /** @param {Step} step */
     const gap = (step) => ({
       x: x(step.from),
       y: top,
@@ -180,6 +209,10 @@ export function trendChart(scope) {
   }
 
   scope.onResize(element, draw);
-  element.show = (next) => ((data = next), draw());
-  return element;
+  /** @param {TrendData} next */
+  function show(next) {
+    data = next;
+    draw();
+  }
+  return Object.assign(element, { show });
 }

@@ -1,6 +1,15 @@
-// A list of any length that has elements only for the rows in sight, and one stop for the Tab key.
+// A list of any length that has elements only for its visible rows. It is a single Tab stop.
 
 import { arrange, h, setAttribute } from "./dom.js";
+
+/**
+ * @typedef {object} ListOptions
+ * @property {() => HTMLElement} make Creates an empty row.
+ * @property {(row: HTMLElement, index: number) => void} fill
+ * @property {(index: number, click?: MouseEvent) => void} open Handles a click or Enter.
+ * @property {(key: string, index: number) => boolean} [press] Returns whether it handled the key.
+ * @property {() => void} [moved] Is called when other rows may have become visible.
+ */
 
 const SPARE_ROWS = 6;
 // Browsers cannot lay out much more, so a longer list scrolls faster than its scroll bar.
@@ -13,16 +22,19 @@ export class VirtualList {
   /** The rows that have elements are `first` up to `end`. */
   first = 0;
   end = 0;
+  /** @type {Map<number, HTMLElement>} */
   #rows = new Map();
   #rowHeight = 0;
+  /** @type {number | null} */
   #toReveal = null;
   #ruler = h("div.ruler", { "aria-hidden": "true" });
   #sheet = h("div.sheet", { role: "presentation" });
   #options;
 
-  /** `make()` gives a row, `fill(row, index)` paints it, and `open(index)` is for click and Enter. */
+  /** @param {Scope} scope @param {Attributes} attributes @param {ListOptions} options */
   constructor(scope, attributes, options) {
     this.#options = options;
+    /** @type {Attributes} */
     const events = {
       onscroll: () => this.#paint(false),
       onkeydown: (event) => this.#press(event),
@@ -40,6 +52,7 @@ export class VirtualList {
     });
   }
 
+  /** @param {number} count */
   show(count) {
     this.count = count;
     this.active = Math.max(0, Math.min(this.active, count - 1));
@@ -48,7 +61,7 @@ export class VirtualList {
     else this.#paint(true);
   }
 
-  /** Makes a row the active one and scrolls to it, once there are rows. */
+  /** Makes a row the active one and scrolls to it, once there are rows. @param {number} index */
   goTo(index) {
     this.#toReveal = this.count && this.#rowHeight ? null : index;
     if (this.#toReveal !== null) return;
@@ -64,6 +77,7 @@ export class VirtualList {
     return full > MAX_HEIGHT ? (full - view) / (MAX_HEIGHT - view) : 1;
   }
 
+  /** @param {boolean} refill */
   #paint(refill) {
     if (!this.#rowHeight) return;
     const { make, fill, moved } = this.#options;
@@ -90,9 +104,11 @@ export class VirtualList {
     moved?.();
   }
 
+  /** @param {KeyboardEvent} event */
   #press(event) {
     if (!this.count || event.altKey || event.metaKey) return;
     const page = Math.floor(this.element.clientHeight / this.#rowHeight) - 1;
+    /** @type {Record<string, number>} */
     const steps = {
       ArrowUp: -1,
       ArrowDown: 1,
@@ -107,10 +123,11 @@ export class VirtualList {
     event.preventDefault();
   }
 
+  /** @param {MouseEvent} event */
   #click(event) {
     const path = event.composedPath();
     const [index] = [...this.#rows].find(([, row]) => path.includes(row)) ?? [];
-    if (index === undefined || !getSelection().isCollapsed) return;
+    if (index === undefined || getSelection()?.isCollapsed === false) return;
     this.active = index;
     this.#options.open(index, event);
   }

@@ -4,7 +4,7 @@ import { adviceFor } from "./advice.js";
 import { queryOf, request, route } from "./api.js";
 import { confirmed } from "./dialog.js";
 import { h, keyed, patch, setText } from "./dom.js";
-import { capital, moment, whole } from "./format.js";
+import { capital, errorSentence, moment, whole } from "./format.js";
 import { icon } from "./icons.js";
 import { escapedPath, workerLink } from "./links.js";
 import { meterFigures } from "./meter.js";
@@ -17,21 +17,27 @@ import { childrenOf, labelBelow } from "./tree.js";
 
 const MAX_CHILDREN = 24;
 
+/** @type {Column<WorkerDetails["comparison"][number]>[]} */
 const COMPARISON = [
   ["What", (row) => capital(row.what), "label"],
   ["Desired", (row) => row.desired, "text titled"],
   ["Observed", (row) => row.observed, "text titled"],
   ["", (row) => row.differs && h("span.differs", "≠ differs"), "tight"],
 ];
+/** @type {Column<WorkerEvent>[]} */
 const EVENTS = [
   ["Time", (event) => moment(event.time_ms), "time"],
   ["Event", whatHappened, "tight"],
   [
     "Reason",
-    (event) => [event.reason, event.error && h("div.error", `Failed: ${event.error}`)],
+    (event) => [
+      event.reason,
+      event.kind === "action" && event.error && h("div.error", `Failed: ${event.error}`),
+    ],
     "text",
   ],
 ];
+/** @type {Column<WorkerDetails["logs"][number]>[]} */
 const LOGS = [
   ["Time", (line) => moment(line.time_ms), "time"],
   [
@@ -42,12 +48,15 @@ const LOGS = [
   ["Message", (line) => line.message, "text log"],
 ];
 
+/** @param {WorkerEvent} event */
 function whatHappened(event) {
-  if (event.kind === "state") return h("span.past", mark(event.health, capital(event.state)));
+  if (event.kind === "state")
+    return h("span.past", mark(/** @type {Tone} */ (event.health), capital(event.state)));
   const times = event.count > 1 && h("span.dim", `× ${whole(event.count)}`);
   return h("span.mark", icon("arrow"), h("code", event.action), times);
 }
 
+/** @param {Scope} scope @param {string} bridge @param {Element} outcome */
 function bridgeSwitch(scope, bridge, outcome) {
   const isStopped = () => reportOf(`bridges/${bridge}`)?.state === "stopped";
   const element = button("", async () => {
@@ -67,7 +76,7 @@ function bridgeSwitch(scope, bridge, outcome) {
         ];
     const text = [
       h("p", effect),
-      h("p.hint", "This is saved in the config file, so it outlasts a restart."),
+      h("p.hint", "This is saved in the config file, so it also applies after a restart."),
     ];
     if (!(await confirmed(`${verb} ${bridge}?`, text, verb, { tone }))) return;
     try {
@@ -78,7 +87,7 @@ function bridgeSwitch(scope, bridge, outcome) {
       });
       patch(outcome);
     } catch (error) {
-      patch(outcome, notice("degraded", `${capital(error.message)}.`));
+      patch(outcome, notice("degraded", errorSentence(error)));
     }
   });
   scope.onTick(() => {
@@ -88,9 +97,12 @@ function bridgeSwitch(scope, bridge, outcome) {
   return element;
 }
 
+/** @param {Scope} scope @param {string} path */
 function childCards(scope, path) {
   const cards = h("div.cards");
-  const show = keyed(cards, (child) => linkedCard("card", child, labelBelow(path, child)));
+  const show = keyed(cards, (/** @type {string} */ child) =>
+    linkedCard("card", child, labelBelow(path, child)),
+  );
   const more = h("a", { href: "#/" });
   const element = h("section.children", { "aria-label": "Children" }, cards, more);
   scope.onTick(() => {
@@ -104,6 +116,7 @@ function childCards(scope, path) {
   return element;
 }
 
+/** @param {Scope} scope @param {string} path */
 function advice(scope, path) {
   const element = h("p.advice", icon("arrow"), adviceFor(path));
   scope.onTick(() => {
@@ -113,6 +126,7 @@ function advice(scope, path) {
   return element;
 }
 
+/** @param {Scope} scope @param {string} path */
 export function workerView(scope, path) {
   const [, bridge, part] = path.match(/^bridges\/([^/]+)(\/.*)?/) ?? [];
   const [outcome, meter] = [h("div.outcome"), meterFigures()];
@@ -131,9 +145,12 @@ export function workerView(scope, path) {
 
   // The card says so if there is no such worker.
   const isGone = () => isLive() && !exists(path);
-  scope.onTick(() => (details.hidden = isGone()));
+  scope.onTick(() => {
+    details.hidden = isGone();
+  });
   scope.poll(1000, async () => {
     if (isGone()) return;
+    /** @type {WorkerDetails} */
     const answer = await scope.get(`workers/${escapedPath(path)}`);
     meter.show(answer);
     comparison.show(answer.comparison);
@@ -141,6 +158,7 @@ export function workerView(scope, path) {
     logs.show(answer.logs);
   });
 
+  /** @type {[text: string, href: string][]} */
   const above = part ? [[bridge, workerLink(`bridges/${bridge}`)]] : [];
   const tools = bridge && [
     h("a.button", { href: `#/topics${queryOf({ bridge })}` }, "Topics"),

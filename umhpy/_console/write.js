@@ -1,10 +1,10 @@
-// Writing to a tag and clearing a hold, each after a confirmation.
+// Writes to a tag and clears a hold, each after the user has confirmed it.
 
-import { request, route } from "./api.js";
+import { ApiError, request, route } from "./api.js";
 import { gatewayNow } from "./clock.js";
 import { confirmed } from "./dialog.js";
 import { h, patch } from "./dom.js";
-import { capital, duration, shown, withUnit } from "./format.js";
+import { capital, duration, messageOf, shown, withUnit } from "./format.js";
 import { icon } from "./icons.js";
 import { integer } from "./json.js";
 import { button, notice, panel } from "./parts.js";
@@ -12,6 +12,7 @@ import { isLive } from "./reports.js";
 import { mayWrite, session } from "./session.js";
 import { askForToken } from "./signin.js";
 
+/** @type {Record<string, Tone>} */
 const TONES = {
   confirmed: "healthy",
   acknowledged: "healthy",
@@ -19,6 +20,7 @@ const TONES = {
   rejected: "degraded",
   unknown: "uncertain",
 };
+/** @param {string} result */
 export const toneOfResult = (result) => TONES[result] ?? "neutral";
 
 function freshId() {
@@ -27,8 +29,15 @@ function freshId() {
   return `console-${Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("")}`;
 }
 
+/**
+ * @param {"POST" | "DELETE"} method
+ * @param {string} bridge
+ * @param {string} tag
+ * @param {Record<string, Value>} [body]
+ * @returns {Promise<Pick<WriteResult, "result" | "reason">>}
+ */
 async function resultOf(method, bridge, tag, body) {
-  // A request to a frozen gateway would be carried out whenever that thaws.
+  // A request to a frozen gateway would be carried out whenever it resumes.
   if (!isLive())
     return {
       result: "rejected",
@@ -38,22 +47,26 @@ async function resultOf(method, bridge, tag, body) {
     const options = { method, body: { ...body, id: freshId() }, timeout: 120_000 };
     return await request(route`bridges/${bridge}/tags/${tag}/write`, options);
   } catch (error) {
-    if (error.body?.result) return error.body;
-    if (error.status >= 400 && error.status < 500)
-      return { result: "rejected", reason: error.message };
+    if (error instanceof ApiError) {
+      if (error.body?.result) return { result: error.body.result, reason: error.body.reason ?? "" };
+      if (error.status >= 400 && error.status < 500)
+        return { result: "rejected", reason: error.message };
+    }
     return {
       result: "unknown",
-      reason: `${error.message}. It may have been written: look at the machine before you try again`,
+      reason: `${messageOf(error)}. It may have been written: look at the machine before you try again`,
     };
   }
 }
 
+/** @param {Element} outcome @param {Parameters<typeof resultOf>} what */
 async function send(outcome, ...what) {
   patch(outcome, notice("busy", "Waiting for the device…"));
   const { result, reason } = await resultOf(...what);
   patch(outcome, notice(toneOfResult(result), h("strong", `${capital(result)}: `), reason));
 }
 
+/** @param {string} bridge @param {string} tag @param {Element} outcome */
 export async function clearHold(bridge, tag, outcome) {
   const text = h(
     "p",
@@ -65,20 +78,27 @@ export async function clearHold(bridge, tag, outcome) {
     await send(outcome, "DELETE", bridge, tag);
 }
 
+/** @param {WriteRule} rule */
 function effectOf({ mode, lease_ms }) {
   if (mode === "once") return "A command: it is sent once, and never repeated.";
   if (lease_ms) return `The value is held for ${duration(lease_ms)}. Then the safe value returns.`;
   return "The value is held: it is written again whenever the device differs, until it is cleared.";
 }
 
+/** @param {WriteRule} rule @param {string} unit */
 function limitsOf({ min, max }, unit) {
   if (min != null && max != null) return `from ${min} to ${withUnit(max, unit)}`;
   if (min != null) return `of at least ${withUnit(min, unit)}`;
   return max != null ? `of at most ${withUnit(max, unit)}` : "";
 }
 
-/** Throws RangeError with what to type instead. */
-function typedValue(text, { write, unit }) {
+/**
+ * Parses what the user typed. Throws a RangeError that says what to type instead.
+ * @param {string} text
+ * @param {WriteRule} write
+ * @param {string} unit
+ */
+function typedValue(text, write, unit) {
   if (write.kind === "text") return text;
   const typed = text.trim().replace("−", "-");
   const digits = typed.match(/^([+-]?\d+)(\.0*)?$/)?.[1];
@@ -88,7 +108,7 @@ function typedValue(text, { write, unit }) {
       ? Number(typed)
       : NaN;
   if (typeof value === "number" && !Number.isFinite(value)) {
-    // Where the device has not told the type yet, the gateway decides.
+    // If the device has not reported the type yet, the gateway decides.
     if (!write.kind) return typed === "true" || typed === "false" ? typed === "true" : text;
     throw new RangeError(
       "Type a number such as 1200.5, with a point for decimals and no other separator.",
@@ -99,8 +119,8 @@ function typedValue(text, { write, unit }) {
   return value;
 }
 
-function writeForm(tagOf, done) {
-  const { bridge, name, display_name, unit, write } = tagOf();
+/** @type {(...parameters: Parameters<typeof writePanel>) => HTMLElement} */
+function writeForm({ bridge, name, display_name, unit }, write, lastValue, done) {
   const choices = write.choices ?? (write.kind === "bool" ? [true, false] : null);
   const input = choices
     ? h(
@@ -113,6 +133,7 @@ function writeForm(tagOf, done) {
   const outcome = h("div.outcome");
   let isBusy = false;
 
+  /** Runs the action unless another is still running. @param {() => Promise<void>} action */
   async function alone(action) {
     if (isBusy) return;
     isBusy = true;
@@ -128,23 +149,30 @@ function writeForm(tagOf, done) {
   }
 
   async function submit() {
-    const value = choices ? choices[input.value] : typedValue(input.value, { write, unit });
+    const value = choices ? choices[Number(input.value)] : typedValue(input.value, write, unit);
+    /** @param {string} label @param {Value | null | undefined} each */
     const side = (label, each) => h("div", h("span.dim", label), h("strong", withUnit(each, unit)));
     const content = [
       h("p", h("strong", display_name), ` on ${bridge}`),
-      h("div.change", side("Last read", tagOf()?.value), icon("arrow"), side("New", value)),
+      h("div.change", side("Last read", lastValue()), icon("arrow"), side("New", value)),
       h("p.hint", effectOf(write)),
     ];
     if (!(await confirmed("Write to the device?", content, "Write"))) return;
-    // With its time, a command that a frozen gateway gets to only later has expired by then.
-    const time = write.mode === "once" ? { timestamp_ms: Math.floor(gatewayNow()) } : {};
-    await send(outcome, "POST", bridge, name, { value, ...time });
+    // The timestamp makes a command expire if a frozen gateway only reads it much later.
+    const command = { value, timestamp_ms: Math.floor(gatewayNow()) };
+    await send(outcome, "POST", bridge, name, write.mode === "once" ? command : { value });
+  }
+
+  /** @param {SubmitEvent} event */
+  function onsubmit(event) {
+    event.preventDefault();
+    alone(submit);
   }
 
   const limits = !choices && limitsOf(write, unit);
   return h(
     "form.stack",
-    { onsubmit: (event) => (event.preventDefault(), alone(submit)) },
+    { onsubmit },
     h(
       "div.inline",
       h("label.field", unit ? `New value in ${unit}` : "New value", input),
@@ -157,16 +185,22 @@ function writeForm(tagOf, done) {
   );
 }
 
-/** `tagOf()` gives the tag's latest entry, and `done()` is called after each attempt. */
-export function writePanel(tagOf, done) {
-  const { bridge, write } = tagOf();
+/**
+ * `lastValue()` returns the value that was last read. `done()` is called after each attempt.
+ * @param {Tag} tag
+ * @param {WriteRule} write
+ * @param {() => Value | null | undefined} lastValue
+ * @param {() => void} done
+ */
+export function writePanel(tag, write, lastValue, done) {
+  const { bridge } = tag;
   const why = session.access.holder
     ? `This token may not write to ${bridge}.`
     : "Writing needs a token.";
   let body;
   if (write.mode === "heartbeat")
     body = h("p.hint", "The gateway writes this tag itself, as a sign of life.");
-  else if (mayWrite(bridge)) body = writeForm(tagOf, done);
+  else if (mayWrite(bridge)) body = writeForm(tag, write, lastValue, done);
   else
     body = h(
       "div.beside",

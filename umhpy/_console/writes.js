@@ -2,7 +2,7 @@
 
 import { gatewayNow } from "./clock.js";
 import { h, setText } from "./dom.js";
-import { NONE, capital, duration, moment, shown, whole } from "./format.js";
+import { capital, duration, moment, NONE, shown, whole } from "./format.js";
 import { keepOptions, tagLink } from "./links.js";
 import { bridgeSelect, button, heading, mark, panel, table } from "./parts.js";
 import { mayWrite } from "./session.js";
@@ -11,9 +11,11 @@ import { clearHold, toneOfResult } from "./write.js";
 const PAGE = 50;
 const MAX_HOLDS = 200;
 
+/** @param {{bridge: string, tag: string}} entry */
 const tagCell = ({ bridge, tag }) =>
   h("a", { href: tagLink(bridge, tag) }, h("span.dim", `${bridge}/`), tag);
 
+/** @type {Column<AuditPage["writes"][number]>[]} */
 const AUDIT = [
   ["Time", (entry) => moment(entry.time_ms), "time"],
   ["Tag", tagCell, "name tight"],
@@ -23,19 +25,24 @@ const AUDIT = [
     (entry) => (entry.new == null ? h("span.dim", "clear") : h("strong", shown(entry.new))),
     "number",
   ],
-  ["Result", (entry) => mark(toneOfResult(entry.result), capital(entry.result)), "tight"],
+  ["Result", ({ result }) => result && mark(toneOfResult(result), capital(result)), "tight"],
   ["Reason", (entry) => entry.reason, "text wide"],
   ["Source", (entry) => h("span", { title: entry.id && `id ${entry.id}` }, entry.source), "tight"],
 ];
 
+/** @param {Hold} hold */
 function leaseOf({ lease_until_ms }) {
-  return lease_until_ms > gatewayNow() ? `${duration(lease_until_ms - gatewayNow())} left` : NONE;
+  const left = lease_until_ms === null ? 0 : lease_until_ms - gatewayNow();
+  return left > 0 ? `${duration(left)} left` : NONE;
 }
 
+/** @param {Scope} scope @param {() => string} bridgeOf */
 function holdsPanel(scope, bridgeOf) {
   const [outcome, more] = [h("div.outcome"), h("span.dim")];
+  /** @param {Hold} hold */
   const clear = ({ bridge, tag }) =>
     button("Clear…", () => clearHold(bridge, tag, outcome).then(poll.wake), "small");
+  /** @type {ReturnType<typeof table<Hold>>} */
   const holds = table(
     [
       ["Tag", tagCell, "name wide"],
@@ -49,7 +56,8 @@ function holdsPanel(scope, bridgeOf) {
     ({ bridge, tag }) => `${bridge}/${tag}`,
   );
   const poll = scope.poll(1000, async () => {
-    const all = (await scope.get("holds")).holds;
+    /** @type {Holds} */
+    const { holds: all } = await scope.get("holds");
     const held = all.filter((hold) => hold.value != null && [hold.bridge, ""].includes(bridgeOf()));
     holds.show(held.slice(0, MAX_HOLDS));
     setText(more, held.length > MAX_HOLDS ? `The first ${MAX_HOLDS} of ${whole(held.length)}` : "");
@@ -57,16 +65,24 @@ function holdsPanel(scope, bridgeOf) {
   return { element: panel("Held values", [outcome, holds], more), reset: poll.wake };
 }
 
+/** @param {Scope} scope @param {() => string} bridgeOf */
 function auditPanel(scope, bridgeOf) {
-  // Where each page but the newest begins.
+  /** Where each page up to the current one begins, except the newest. @type {number[]} */
   let starts = [];
+  /** Where the next older page begins. @type {number | null} */
   let next = null;
-  const turn = (to) => (([starts, next] = [to, null]), poll.wake());
+  /** @param {number[]} to */
+  function turn(to) {
+    starts = to;
+    next = null;
+    poll.wake();
+  }
   const newer = button("Newer", () => turn(starts.slice(0, -1)), "small");
   const older = button("Older", () => next && turn([...starts, next]), "small");
   const log = table(AUDIT, "Nothing has been written.", (entry) => entry.seq);
   const poll = scope.poll(2000, async () => {
     const asked = starts;
+    /** @type {AuditPage} */
     const { writes } = await scope.get("writes", {
       bridge: bridgeOf(),
       before: starts.at(-1),
@@ -80,11 +96,13 @@ function auditPanel(scope, bridgeOf) {
   return { element: panel("Audit log", log, newer, older), reset: () => turn([]) };
 }
 
+/** @param {Scope} scope @param {URLSearchParams} options */
 export function writesView(scope, options) {
   let bridge = options.get("bridge") ?? "";
   const panels = [holdsPanel(scope, () => bridge), auditPanel(scope, () => bridge)];
   const choice = bridgeSelect(scope, bridge, (name) => {
-    keepOptions({ bridge: (bridge = name) });
+    bridge = name;
+    keepOptions({ bridge });
     for (const each of panels) each.reset();
   });
   return [heading("Writes", choice), ...panels.map((each) => each.element)];

@@ -1,0 +1,75 @@
+// The types that the JSDoc comments share. Only the type checker reads this file.
+// `make lint` generates `Answers` from the API's OpenAPI description, into build/api.d.ts.
+
+type GatewayInfo = Answers["GET /api/v1/gateway"];
+/** One line of the stream of changes. */
+type ChangesLine = Answers["GET /api/v1/changes"];
+type WorkerReport = ChangesLine["workers"][number];
+type WorkerDetails = Answers["GET /api/v1/workers/{path}"];
+type WorkerEvent = WorkerDetails["events"][number];
+type TagPage = Answers["GET /api/v1/tags"];
+type Tag = TagPage["tags"][number];
+type WriteRule = NonNullable<Tag["write"]>;
+type TagHistory = Answers["GET /api/v1/bridges/{bridge}/tags/{tag}/history"];
+type WriteResult = Answers["POST /api/v1/bridges/{bridge}/tags/{tag}/write"];
+type Holds = Answers["GET /api/v1/holds"];
+type Hold = Holds["holds"][number];
+type AuditPage = Answers["GET /api/v1/writes"];
+type StoreUsage = Answers["GET /api/v1/store"];
+type ConfigFile = Answers["GET /api/v1/config"];
+type ConfigSaved = Answers["PUT /api/v1/config"];
+type ConfigPreview = Answers["POST /api/v1/config/preview"];
+type ConfigProblem = ConfigPreview["problems"][number];
+type ConfigVersions = Answers["GET /api/v1/config/versions"];
+type ConfigVersion = Answers["GET /api/v1/config/versions/{id}"];
+type PlanAnswer = Answers["GET /api/v1/plan"];
+type Plan = NonNullable<PlanAnswer["plan"]>;
+
+/** The body of a failed request. Which fields it has depends on the route. */
+type ErrorBody = Partial<WriteResult> & { error?: string; problems?: ConfigProblem[] };
+
+/** A tag's value. An integer that a number cannot hold exactly is a bigint. */
+type Value = number | bigint | boolean | string;
+type Query = Record<string, string | number | null | undefined>;
+
+interface RequestOptions {
+  method?: string;
+  query?: Query;
+  body?: Record<string, Value>;
+  signal?: AbortSignal;
+  /** The token to send in place of the stored one. */
+  bearer?: string | null;
+}
+
+/** A period in which a tag had one value, or had bad quality. */
+interface Step {
+  from: number;
+  to: number;
+  value?: Value | null;
+  /** The quality's text, if it was bad. */
+  bad?: string;
+  /** Whether nothing was recorded for so long that the value may have changed unseen. */
+  assumed: boolean;
+}
+
+type Scope = import("./scope.js").Scope;
+
+/** Selects a colour and an icon. */
+type Tone = WorkerReport["health"] | "unknown" | "uncertain" | "busy";
+
+/** What an element can contain. Arrays are flattened, and false, null and "" are left out. */
+type Child = Node | string | number | false | null | undefined | Child[];
+type AttributeValue = string | number | boolean | null | undefined;
+type Attributes = {
+  [Name in keyof HTMLElementEventMap as `on${Name}`]?: (event: HTMLElementEventMap[Name]) => void;
+} & Record<string, AttributeValue | ((event: never) => void)>;
+
+/** The element for a selector: `HTMLInputElement` for "input.wide". */
+type ElementOf<Selector extends string> = Selector extends `${infer Name}.${string}`
+  ? ElementOf<Name>
+  : Selector extends keyof HTMLElementTagNameMap
+    ? HTMLElementTagNameMap[Selector]
+    : HTMLElement;
+
+/** A column of a table. */
+type Column<Item> = [title: string, cell: (item: Item) => Child, className?: string];
