@@ -47,7 +47,7 @@ api = description()
 print("interface Schemas {")
 for name, schema in api["components"]["schemas"].items():
     print(f"  {json.dumps(name)}: {typescript(schema)};")
-print("}\ninterface Answers {")
+print("}\ninterface Responses {")
 for path, operations in api["paths"].items():
     for method in operations:
         for media_type, form in operations[method]["responses"]["200"].get("content", {}).items():

@@ -4,9 +4,9 @@ import { configView } from "./config.js";
 import { closeDialogs } from "./dialog.js";
 import { h } from "./dom.js";
 import { hasUnsavedDrafts } from "./drafts.js";
-import { decoded, here } from "./links.js";
+import { currentRoute, decodeSegment } from "./links.js";
 import { overview } from "./overview.js";
-import { empty } from "./parts.js";
+import { emptyState } from "./parts.js";
 import { planView } from "./plan.js";
 import { Scope } from "./scope.js";
 import { session } from "./session.js";
@@ -15,7 +15,7 @@ import { signInView } from "./signin.js";
 import { storeView } from "./store.js";
 import { followReports, reconnect } from "./stream.js";
 import { tagView } from "./tag.js";
-import { isWellFormed, keepToken, token } from "./token.js";
+import { isWellFormed, storeToken, token } from "./token.js";
 import { topicsView } from "./topics.js";
 import { workerView } from "./worker.js";
 import { writesView } from "./writes.js";
@@ -27,7 +27,7 @@ let loadedVersion = "";
 /** @param {Scope} scope @param {string[]} path @param {URLSearchParams} options */
 function viewOf(scope, [section, ...rest], options) {
   if (session.isLocked) return signInView("This gateway shows nothing without a token.");
-  if (!session.isKnown) return empty("Connecting to the gateway…");
+  if (!session.isKnown) return emptyState("Connecting to the gateway…");
   if (section === "") return overview(scope, options);
   if (section === "workers" && rest[0]) return workerView(scope, rest.join("/"));
   if (section === "topics")
@@ -36,11 +36,11 @@ function viewOf(scope, [section, ...rest], options) {
   if (section === "writes") return writesView(scope, options);
   if (section === "config") return configView(scope, options);
   if (section === "plan") return planView(scope);
-  return empty("There is no such page", h("a", { href: "#/" }, "Go to the overview"));
+  return emptyState("There is no such page", h("a", { href: "#/" }, "Go to the overview"));
 }
 
-function show() {
-  const { path, options } = here();
+function showView() {
+  const { path, options } = currentRoute();
   scope?.end();
   scope = new Scope(main);
   closeDialogs();
@@ -49,35 +49,35 @@ function show() {
 }
 
 /** Takes the token out of `#token=…`, so that it stays neither on screen nor in the history. */
-function takeToken() {
+function takeTokenFromUrl() {
   const given = location.hash.match(/^#token=(.*)/)?.[1];
   if (given === undefined) return;
   history.replaceState(null, "", "#/");
-  if (isWellFormed(decoded(given))) keepToken(decoded(given));
+  if (isWellFormed(decodeSegment(given))) storeToken(decodeSegment(given));
   reconnect();
 }
 
 addEventListener("hashchange", () => {
-  takeToken();
-  show();
+  takeTokenFromUrl();
+  showView();
   scrollTo(0, 0);
   if (!document.activeElement?.closest(".bar")) main.focus({ preventScroll: true });
 });
 
 addEventListener("beforeunload", (event) => hasUnsavedDrafts() && event.preventDefault());
 
-takeToken();
-let streamsToken = token;
+takeTokenFromUrl();
+let tokenOfStream = token;
 
 session.addEventListener("change", () => {
   // Nobody reloads a wall screen after an upgrade.
   loadedVersion ||= session.version;
   if (session.version !== loadedVersion && !hasUnsavedDrafts()) location.reload();
-  if (streamsToken !== token) reconnect();
-  streamsToken = token;
-  show();
+  if (tokenOfStream !== token) reconnect();
+  tokenOfStream = token;
+  showView();
 });
 
 buildShell();
-show();
+showView();
 followReports();

@@ -3,7 +3,7 @@
 
 let slept = 0;
 let skew = Date.now() - performance.now();
-let gatewayAhead = skew;
+let gatewayOffset = skew;
 
 /** Never goes back. Unlike `performance.now()`, it counts the time that the device was asleep. */
 export function now() {
@@ -14,7 +14,7 @@ export function now() {
   return ticks + slept;
 }
 
-export const gatewayNow = () => now() + gatewayAhead;
+export const gatewayNow = () => now() + gatewayOffset;
 
 /**
  * Records that the gateway's clock read `time` when `now()` was `at`.
@@ -22,17 +22,17 @@ export const gatewayNow = () => now() + gatewayAhead;
  * @param {number} at
  */
 export function setGatewayTime(time, at) {
-  gatewayAhead = time - at;
+  gatewayOffset = time - at;
 }
 
 /** A sleep that `wake` ends early. If `wake` is called first, the next sleep ends at once. */
-export class Nap {
+export class Sleeper {
   /** @type {((value?: unknown) => void) | null} */
   #end = null;
   #woken = false;
 
   /** @param {number} ms */
-  async take(ms) {
+  async sleep(ms) {
     if (!this.#woken) {
       let timer;
       await new Promise((resolve) => {

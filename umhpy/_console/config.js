@@ -1,12 +1,12 @@
 // The config view: it checks, reviews and saves an edit, and restores earlier versions.
 
 import { ApiError, hasStatus, queryOf, request, route } from "./api.js";
-import { confirmed } from "./dialog.js";
+import { askToConfirm } from "./dialog.js";
 import { h, patch, setText } from "./dom.js";
-import { Draft, draftOf, plain } from "./drafts.js";
+import { Draft, draftOf, normalizeLineEnds } from "./drafts.js";
 import { yamlEditor } from "./editor.js";
-import { count, errorSentence, moment } from "./format.js";
-import { button, heading, mark, notice, panel, select, table } from "./parts.js";
+import { errorSentence, formatCount, formatTime } from "./format.js";
+import { button, heading, notice, panel, select, statusLabel, table } from "./parts.js";
 import { lineChanges, workerChanges } from "./review.js";
 import { session } from "./session.js";
 import { signInView } from "./signin.js";
@@ -36,16 +36,16 @@ class ConfigPage {
   #outcome = h("div.outcome");
   #findings = h("div.padded.stack", { "aria-live": "polite" });
   #discard = button("Discard…", () =>
-    this.#alone(() => this.#replace(this.#draft.base, "Discard")),
+    this.#runExclusive(() => this.#replace(this.#draft.base, "Discard")),
   );
-  #save = button("Review and save…", () => this.#alone(() => this.#review()), "primary");
+  #save = button("Review and save…", () => this.#runExclusive(() => this.#review()), "primary");
   /** @type {ReturnType<typeof table<ConfigVersions["versions"][number]>>} */
   #versions = table(
     [
-      ["Time", (version) => moment(version.time_ms)],
+      ["Time", (version) => formatTime(version.time_ms)],
       [
         "",
-        ({ id }) => button("Restore", () => this.#alone(() => this.#restore(id)), "small"),
+        ({ id }) => button("Restore", () => this.#runExclusive(() => this.#restore(id)), "small"),
         "tight control",
       ],
     ],
@@ -61,9 +61,9 @@ class ConfigPage {
   constructor(scope, name) {
     this.#scope = scope;
     this.#name = name;
-    this.#editor = yamlEditor(scope, (text) => this.#edited(text));
+    this.#editor = yamlEditor(scope, (text) => this.#onEdit(text));
     this.#editor.set("", { readOnly: true });
-    this.#paintButtons();
+    this.#renderButtons();
     // Until it is edited, the text follows the file.
     scope.poll(5000, () => this.#isBusy || this.#draft.isChanged || this.#load());
     /** @param {KeyboardEvent} event */
@@ -99,8 +99,11 @@ class ConfigPage {
       answer.file,
     );
     if (!answer.writable)
-      this.#say("neutral", "The gateway cannot write this file, so it can only be read here.");
-    this.#show(this.#draft.text);
+      this.#showNotice(
+        "neutral",
+        "The gateway cannot write this file, so it can only be read here.",
+      );
+    this.#setText(this.#draft.text);
     /** @type {ConfigVersions} */
     const { versions } = await this.#scope.get("config/versions");
     this.#versions.show(versions.filter(({ file }) => file === this.#name));
@@ -108,11 +111,11 @@ class ConfigPage {
   }
 
   /** @param {Tone} tone @param {Child} text */
-  #say(tone, text) {
+  #showNotice(tone, text) {
     patch(this.#outcome, notice(tone, text));
   }
 
-  #paintButtons() {
+  #renderButtons() {
     const { isChanged } = this.#draft;
     this.#discard.disabled = !isChanged;
     this.#save.disabled = !isChanged || !this.#isWritable;
@@ -120,16 +123,16 @@ class ConfigPage {
   }
 
   /** @param {string} text */
-  #show(text) {
+  #setText(text) {
     this.#editor.set(text, { readOnly: !this.#isWritable });
-    this.#edited(text, 0);
+    this.#onEdit(text, 0);
   }
 
   /** @param {string} text */
-  #edited(text, pause = TYPING_PAUSE) {
+  #onEdit(text, pause = TYPING_PAUSE) {
     this.#draft.text = text;
-    this.#paintButtons();
-    patch(this.#findings, mark("busy", "Checking…"));
+    this.#renderButtons();
+    patch(this.#findings, statusLabel("busy", "Checking…"));
     clearTimeout(this.#timer);
     // Checks run one at a time, and a check is dropped if the text has changed since.
     const check = async () => {
@@ -151,34 +154,38 @@ class ConfigPage {
             body: { file, text: toSave },
             timeout: TIMEOUT,
           });
-      if (text === this.#draft.text) this.#paintFindings(preview);
+      if (text === this.#draft.text) this.#renderFindings(preview);
       return preview;
     } catch (error) {
-      patch(this.#findings, mark("unknown", "Not checked"), h("p.hint", errorSentence(error)));
+      patch(
+        this.#findings,
+        statusLabel("unknown", "Not checked"),
+        h("p.hint", errorSentence(error)),
+      );
       throw error;
     }
   }
 
   /** @param {ConfigPreview} preview */
-  #paintFindings({ problems, changes }) {
+  #renderFindings({ problems, changes }) {
     /** @param {ConfigProblem} problem */
-    const isHere = ({ file, line }) => file === this.#name && line;
+    const isInThisFile = ({ file, line }) => file === this.#name && line;
     /** @param {ConfigProblem} problem */
     const item = (problem) => {
       const { file, line, cause } = problem;
-      const place = isHere(problem)
+      const place = isInThisFile(problem)
         ? button(`Line ${line}`, () => this.#editor.goTo(line), "link")
         : h("strong", line ? `${file}, line ${line}` : file);
       return h("li", place, h("span", cause));
     };
-    this.#editor.markLines(problems.filter(isHere).map(({ line }) => line));
+    this.#editor.markLines(problems.filter(isInThisFile).map(({ line }) => line));
     if (problems.length) {
       const list = h("ul.findings", problems.slice(0, MAX_PROBLEMS).map(item));
-      patch(this.#findings, mark("degraded", count(problems.length, "problem")), list);
+      patch(this.#findings, statusLabel("degraded", formatCount(problems.length, "problem")), list);
     } else
       patch(
         this.#findings,
-        mark("healthy", "No problems"),
+        statusLabel("healthy", "No problems"),
         this.#draft.isChanged && workerChanges(changes),
       );
   }
@@ -187,14 +194,14 @@ class ConfigPage {
    * Runs the action unless another is still running, and shows its error.
    * @param {() => Promise<unknown>} action
    */
-  async #alone(action) {
+  async #runExclusive(action) {
     if (this.#isBusy) return;
     this.#isBusy = true;
     patch(this.#outcome);
     try {
       await action();
     } catch (error) {
-      this.#say("degraded", `${errorSentence(error)} Your edit is still here.`);
+      this.#showNotice("degraded", `${errorSentence(error)} Your edit is still here.`);
     } finally {
       this.#isBusy = false;
     }
@@ -210,10 +217,10 @@ class ConfigPage {
     const options = { kind: "broad", tone: "danger" };
     if (
       isChanged &&
-      !(await confirmed("Discard your edit?", lineChanges(base, edit), verb, options))
+      !(await askToConfirm("Discard your edit?", lineChanges(base, edit), verb, options))
     )
       return false;
-    this.#show(text);
+    this.#setText(text);
     return true;
   }
 
@@ -221,23 +228,23 @@ class ConfigPage {
   async #restore(id) {
     /** @type {ConfigVersion} */
     const { text, time_ms } = await this.#scope.get(route`config/versions/${id}`);
-    if (!(await this.#replace(plain(text), "Discard and restore"))) return;
+    if (!(await this.#replace(normalizeLineEnds(text), "Discard and restore"))) return;
     const next = this.#draft.isChanged
       ? "Review and save it to apply it."
       : "It is the same as the file.";
-    this.#say("neutral", `The version of ${moment(time_ms)} is in the editor. ${next}`);
+    this.#showNotice("neutral", `The version of ${formatTime(time_ms)} is in the editor. ${next}`);
   }
 
   async #review() {
     const draft = this.#draft;
     const { base, text, toSave, version } = draft;
     // Against a newer file, the preview would list somebody else's changes as undone.
-    if (await this.#mergedIn()) return;
+    if (await this.#mergeLatest()) return;
     const { problems, changes } = await this.#check();
     if (problems.length)
-      return this.#say(
+      return this.#showNotice(
         "degraded",
-        `Not saved: the config has ${count(problems.length, "problem")}.`,
+        `Not saved: the config has ${formatCount(problems.length, "problem")}.`,
       );
     const content = [
       h("h3", "Workers"),
@@ -247,7 +254,7 @@ class ConfigPage {
     ];
     if (
       this.#scope.signal.aborted ||
-      !(await confirmed(`Save ${this.#name}?`, content, "Save", { kind: "broad" }))
+      !(await askToConfirm(`Save ${this.#name}?`, content, "Save", { kind: "broad" }))
     )
       return;
     try {
@@ -257,27 +264,27 @@ class ConfigPage {
       [draft.base, draft.version] = [text, saved.version];
     } catch (error) {
       if (error instanceof ApiError && error.body?.problems)
-        this.#paintFindings({ problems: error.body.problems, changes: [] });
-      if (hasStatus(error, 409) && (await this.#mergedIn())) return;
+        this.#renderFindings({ problems: error.body.problems, changes: [] });
+      if (hasStatus(error, 409) && (await this.#mergeLatest())) return;
       throw error;
     }
-    this.#say("neutral", "Saved. The gateway follows the file.");
-    this.#paintButtons();
+    this.#showNotice("neutral", "Saved. The gateway follows the file.");
+    this.#renderButtons();
     // Loading again hides the secrets that were typed. The file is saved even if this fails.
     await this.#load().catch(() => {});
   }
 
   /** Merges somebody else's change to the file into the editor. Returns whether there was one. */
-  async #mergedIn() {
+  async #mergeLatest() {
     const draft = this.#draft;
     /** @type {ConfigFile} */
     const latest = await this.#scope.get("config", { file: this.#name });
     if (latest.version === draft.version) return false;
-    const theirs = lineChanges(draft.base, plain(latest.text));
+    const theirs = lineChanges(draft.base, normalizeLineEnds(latest.text));
     draft.rebase(latest);
-    this.#show(draft.text);
+    this.#setText(draft.text);
     if (!draft.isChanged) {
-      this.#say("neutral", "The file already has your edit.");
+      this.#showNotice("neutral", "The file already has your edit.");
       return true;
     }
     if (draft.conflicts.length) this.#editor.goTo(draft.conflicts[0]);
@@ -285,7 +292,7 @@ class ConfigPage {
       ? "Where you both changed the same lines, the editor has both versions. Choose, and save again."
       : "Their change and yours are both in the editor. Save again to apply yours.";
     const summary = [h("strong", "Not saved: somebody has changed the file meanwhile. "), next];
-    this.#say("uncertain", [summary, h("details", h("summary", "Their change"), theirs)]);
+    this.#showNotice("uncertain", [summary, h("details", h("summary", "Their change"), theirs)]);
     return true;
   }
 }

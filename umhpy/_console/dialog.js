@@ -24,11 +24,11 @@ export function closeDialogs() {
  * @param {{kind?: string, tone?: string}} options
  * @returns {Promise<boolean>}
  */
-export function confirmed(title, content, action, { kind, tone = "primary" } = {}) {
+export function askToConfirm(title, content, action, { kind, tone = "primary" } = {}) {
   const cancel = button("Cancel", () => dialog.close());
   // The second click of a double click was meant for whatever was here before the dialog.
-  const agree = button(action, (event) => event.detail < 2 && dialog.close("yes"), tone);
-  const parts = [h("div.dialog-body", content), h("div.actions", cancel, agree)];
+  const confirmButton = button(action, (event) => event.detail < 2 && dialog.close("yes"), tone);
+  const parts = [h("div.dialog-body", content), h("div.actions", cancel, confirmButton)];
   const dialog = showDialog(title, parts, kind);
   cancel.focus();
   return new Promise((resolve) => {

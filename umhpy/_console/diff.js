@@ -12,7 +12,7 @@ export const [MINE, BETWEEN, THEIRS] = ["<<<<<<< your edit", "=======", ">>>>>>>
  * @param {string[]} a
  * @param {string[]} b
  */
-function common(a, b) {
+function unchangedLines(a, b) {
   /** @type {Int32Array[]} */
   const rounds = [];
   /** @param {Int32Array} before @param {number} k @param {number} d */
@@ -53,7 +53,7 @@ export function changesBetween(a, b) {
   const [old, fresh] = [a.slice(head, a.length - tail), b.slice(head, b.length - tail)];
   const changes = [];
   let [x, y] = [0, 0];
-  for (const [nextX, nextY] of [...common(old, fresh), [old.length, fresh.length]]) {
+  for (const [nextX, nextY] of [...unchangedLines(old, fresh), [old.length, fresh.length]]) {
     if (nextX > x || nextY > y)
       changes.push({ from: head + x, to: head + nextX, lines: fresh.slice(y, nextY) });
     [x, y] = [nextX + 1, nextY + 1];
@@ -68,7 +68,7 @@ export function changesBetween(a, b) {
  * @param {number} to
  * @param {Change[]} changes
  */
-function applied(base, from, to, changes) {
+function applyChanges(base, from, to, changes) {
   const parts = [];
   for (const change of changes) {
     parts.push(base.slice(from, change.from), change.lines);
@@ -104,10 +104,10 @@ export function merged(baseText, myText, theirText) {
       changes.filter((change) => change.isMine === isMine),
     );
     if (sides.some((each) => !each.length))
-      return { from, to, lines: applied(base, from, to, changes) };
-    const [mine, theirs] = sides.map((each) => applied(base, from, to, each));
+      return { from, to, lines: applyChanges(base, from, to, changes) };
+    const [mine, theirs] = sides.map((each) => applyChanges(base, from, to, each));
     const agree = mine.length === theirs.length && mine.every((line, n) => line === theirs[n]);
     return { from, to, lines: agree ? mine : [MINE, ...mine, BETWEEN, ...theirs, THEIRS] };
   });
-  return applied(base, 0, base.length, resolved).join("\n");
+  return applyChanges(base, 0, base.length, resolved).join("\n");
 }

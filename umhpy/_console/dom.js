@@ -1,8 +1,8 @@
 // Builds elements. A string only ever becomes a text node or an attribute's value.
 
 /** Flattens the children, and drops the empty ones. @type {(child: Child) => (Node | string)[]} */
-function present(child) {
-  if (Array.isArray(child)) return child.flatMap(present);
+function toNodes(child) {
+  if (Array.isArray(child)) return child.flatMap(toNodes);
   if (child instanceof Node) return [child];
   return child || child === 0 ? [String(child)] : [];
 }
@@ -25,7 +25,7 @@ function fill(element, classes, parts) {
     else if (name.startsWith("on")) throw new TypeError(`${name} must be a function`);
     else setAttribute(element, name, value);
   }
-  element.append(...present(/** @type {Child[]} */ (parts)));
+  element.append(...toNodes(/** @type {Child[]} */ (parts)));
   return element;
 }
 
@@ -69,7 +69,7 @@ export function setText(element, text) {
  * @param {...Child} children
  */
 export function patch(parent, ...children) {
-  const nodes = present(children).map((child) => (child instanceof Node ? child : new Text(child)));
+  const nodes = toNodes(children).map((child) => (child instanceof Node ? child : new Text(child)));
   nodes.forEach((node, index) => {
     const old = parent.childNodes[index];
     if (!old) parent.append(node);

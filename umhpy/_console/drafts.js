@@ -6,7 +6,7 @@ import { MINE, merged, THEIRS } from "./diff.js";
 const drafts = new Map();
 
 /** A text area uses \n for every line end. @param {string} text */
-export const plain = (text) => text.replace(/\r\n?/g, "\n");
+export const normalizeLineEnds = (text) => text.replace(/\r\n?/g, "\n");
 
 export class Draft {
   file = "";
@@ -35,8 +35,10 @@ export class Draft {
   /** Applies the edit to the gateway's latest text. @param {ConfigFile} latest */
   rebase({ file, text, version }) {
     this.file = file;
-    this.text = this.isChanged ? merged(this.base, this.text, plain(text)) : plain(text);
-    this.base = plain(text);
+    this.text = this.isChanged
+      ? merged(this.base, this.text, normalizeLineEnds(text))
+      : normalizeLineEnds(text);
+    this.base = normalizeLineEnds(text);
     this.version = version;
     this.lineEnd = text.includes("\r\n") ? "\r\n" : "\n";
   }

@@ -6,7 +6,7 @@ const KEY = /("[^"]*"|'[^']*')|((?:^|\s)#.*)|([\w.-]+(?=:(?:\s|$)))/g;
 const MAX_COLOURED = 2000;
 
 /** @param {string} line */
-function coloured(line) {
+function highlight(line) {
   if (line.length > MAX_COLOURED) return line;
   const parts = [];
   let at = 0;
@@ -22,7 +22,7 @@ function coloured(line) {
 
 /** @param {Scope} scope @param {(text: string) => void} onchange */
 export function yamlEditor(scope, onchange) {
-  let [lines, faulty] = [[""], new Set()];
+  let [lines, problemLines] = [[""], new Set()];
   const [numbers, backdrop] = [h("div"), h("div")];
   const plainText = {
     spellcheck: "false",
@@ -34,28 +34,28 @@ export function yamlEditor(scope, onchange) {
   const area = h("textarea", {
     "aria-label": "Config text",
     ...plainText,
-    onscroll: paint,
+    onscroll: render,
     oninput,
     onkeydown,
   });
   /** @param {string} kind @param {Child} content */
-  const behind = (kind, content) => h(`div.${kind}`, { "aria-hidden": "true" }, content);
-  const element = h("div.editor", behind("gutter", numbers), behind("backdrop", backdrop), area);
+  const layer = (kind, content) => h(`div.${kind}`, { "aria-hidden": "true" }, content);
+  const element = h("div.editor", layer("gutter", numbers), layer("backdrop", backdrop), area);
   const lineHeight = () => parseFloat(getComputedStyle(area).lineHeight);
 
-  function paint() {
+  function render() {
     if (!area.isConnected) return;
     const first = Math.max(0, Math.floor(area.scrollTop / lineHeight()) - 1);
-    const inSight = lines.slice(first, first + Math.ceil(area.clientHeight / lineHeight()) + 2);
+    const visible = lines.slice(first, first + Math.ceil(area.clientHeight / lineHeight()) + 2);
     /** @param {number} n @param {Child} content */
-    const row = (n, content) => h(faulty.has(first + n + 1) ? "div.faulty" : "div", content);
+    const row = (n, content) => h(problemLines.has(first + n + 1) ? "div.faulty" : "div", content);
     patch(
       numbers,
-      inSight.map((_, n) => row(n, first + n + 1)),
+      visible.map((_, n) => row(n, first + n + 1)),
     );
     patch(
       backdrop,
-      inSight.map((line, n) => row(n, coloured(line))),
+      visible.map((line, n) => row(n, highlight(line))),
     );
     const top = first * lineHeight() - area.scrollTop;
     numbers.style.transform = `translateY(${top}px)`;
@@ -64,7 +64,7 @@ export function yamlEditor(scope, onchange) {
 
   function oninput() {
     lines = area.value.split("\n");
-    paint();
+    render();
     onchange(area.value);
   }
 
@@ -77,7 +77,7 @@ export function yamlEditor(scope, onchange) {
     if (indent && document.execCommand("insertText", false, `\n${indent}`)) event.preventDefault();
   }
 
-  scope.onResize(area, paint);
+  scope.onResize(area, render);
   return {
     element,
     /** @param {string} text */
@@ -90,12 +90,12 @@ export function yamlEditor(scope, onchange) {
       }
       area.readOnly = readOnly;
       lines = text.split("\n");
-      paint();
+      render();
     },
     /** @param {number[]} found */
     markLines(found) {
-      faulty = new Set(found);
-      paint();
+      problemLines = new Set(found);
+      render();
     },
     /** @param {number} line */
     goTo(line) {

@@ -9,7 +9,7 @@ import { h } from "./dom.js";
  * @param {Query} query
  * @param {Attributes} link
  */
-export async function handOver(path, query, link) {
+export async function openAsFile(path, query, link) {
   const blob = await request(path, {
     query,
     timeout: 600_000,

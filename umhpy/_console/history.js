@@ -3,10 +3,10 @@
 import { request, route } from "./api.js";
 import { gatewayNow, now } from "./clock.js";
 import { h, patch, setAttribute } from "./dom.js";
-import { handOver } from "./files.js";
+import { openAsFile } from "./files.js";
 import { errorSentence, withUnit } from "./format.js";
 import { icon } from "./icons.js";
-import { keepOptions } from "./links.js";
+import { saveOptionsInUrl } from "./links.js";
 import { button, notice, panel } from "./parts.js";
 import { isNumber, stepsOf } from "./steps.js";
 import { trendChart } from "./trend.js";
@@ -24,7 +24,7 @@ const DEFAULT_RANGE = ["15m", 15];
 const POINTS = 600;
 const TIMEOUT = 120_000;
 // The query starts one heartbeat early, to learn the value at the start of the range.
-const LEAD = 65_000;
+const LOOKBACK = 65_000;
 
 /** @param {Step[]} steps @param {string} [unit] */
 function legend(steps, unit) {
@@ -52,7 +52,7 @@ function legend(steps, unit) {
  */
 export function historyPanel(scope, bridge, name, options, tagOf) {
   const path = route`bridges/${bridge}/tags/${name}/history`;
-  const [chart, key, outcome] = [trendChart(scope), h("div.legend"), h("div.outcome")];
+  const [chart, legendElement, outcome] = [trendChart(scope), h("div.legend"), h("div.outcome")];
   let [range, minutes] =
     [...MINUTES].find(([name]) => name === options.get("range")) ?? DEFAULT_RANGE;
   let due = 0;
@@ -63,7 +63,7 @@ export function historyPanel(scope, bridge, name, options, tagOf) {
     if (!tagOf() || now() < due) return;
     const [began, to] = [now(), Math.round(gatewayNow())];
     const [from, resolution] = [to - span(), span() / POINTS];
-    const query = { from_ms: from - LEAD, to_ms: to, points: POINTS };
+    const query = { from_ms: from - LOOKBACK, to_ms: to, points: POINTS };
     attempt = new AbortController();
     const { signal } = attempt;
     try {
@@ -72,7 +72,7 @@ export function historyPanel(scope, bridge, name, options, tagOf) {
       const steps = stepsOf(history, from, to, resolution);
       const unit = tagOf()?.unit;
       chart.show({ steps, from, to, unit });
-      patch(key, legend(steps, unit));
+      patch(legendElement, legend(steps, unit));
       setAttribute(chart, "aria-busy", null);
       // A long range is expensive to read, and its chart changes slowly.
       due = now() + Math.max(resolution, 10 * (now() - began));
@@ -81,7 +81,7 @@ export function historyPanel(scope, bridge, name, options, tagOf) {
     }
   }
 
-  const poll = scope.poll(2000, load, { isPast: true });
+  const poll = scope.poll(2000, load, { isHistory: true });
   scope.signal.addEventListener("abort", () => attempt.abort());
 
   const choices = [...MINUTES].map(([each, length]) =>
@@ -89,7 +89,7 @@ export function historyPanel(scope, bridge, name, options, tagOf) {
       [range, minutes, due] = [each, length, 0];
       attempt.abort();
       setAttribute(chart, "aria-busy", "true");
-      keepOptions({ range });
+      saveOptionsInUrl({ range });
       markChoice();
       poll.wake();
     }),
@@ -105,7 +105,7 @@ export function historyPanel(scope, bridge, name, options, tagOf) {
     const query = { from_ms: to - span(), to_ms: to, format: "csv" };
     download.disabled = true;
     try {
-      await handOver(path, query, { download: `${bridge}-${name}-${range}.csv` });
+      await openAsFile(path, query, { download: `${bridge}-${name}-${range}.csv` });
       patch(outcome);
     } catch (error) {
       patch(outcome, notice("degraded", errorSentence(error)));
@@ -114,5 +114,8 @@ export function historyPanel(scope, bridge, name, options, tagOf) {
   });
 
   const ranges = h("div.segments", { role: "group", "aria-label": "Range" }, choices);
-  return { element: panel("Trend", [outcome, chart, key], ranges, download), wake: poll.wake };
+  return {
+    element: panel("Trend", [outcome, chart, legendElement], ranges, download),
+    wake: poll.wake,
+  };
 }

@@ -10,7 +10,7 @@ export const workerLink = (path) => `#/workers/${escapedPath(path)}`;
 export const tagLink = (bridge, tag) => route`#/topics/${bridge}/${tag}`;
 
 /** @param {string} text */
-export function decoded(text) {
+export function decodeSegment(text) {
   try {
     return decodeURIComponent(text);
   } catch {
@@ -19,12 +19,12 @@ export function decoded(text) {
 }
 
 /** Returns the path segments and the options in the current URL's fragment. */
-export function here() {
+export function currentRoute() {
   const [, path = "", query] = location.hash.match(/^#?\/?([^?]*)\??(.*)/) ?? [];
-  return { path: path.split("/").map(decoded), options: new URLSearchParams(query) };
+  return { path: path.split("/").map(decodeSegment), options: new URLSearchParams(query) };
 }
 
 /** Puts a view's options into the URL, for bookmarks and the Back button. @param {Query} options */
-export function keepOptions(options) {
+export function saveOptionsInUrl(options) {
   history.replaceState(null, "", (location.hash.split("?")[0] || "#/") + queryOf(options));
 }

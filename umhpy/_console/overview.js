@@ -2,10 +2,10 @@
 
 import { adviceFor } from "./advice.js";
 import { h, keyed, patch, setText } from "./dom.js";
-import { count, whole } from "./format.js";
+import { formatCount, formatInteger } from "./format.js";
 import { icon } from "./icons.js";
-import { keepOptions, workerLink } from "./links.js";
-import { button, byName, mark, panel, searchBox } from "./parts.js";
+import { saveOptionsInUrl, workerLink } from "./links.js";
+import { button, byName, panel, searchBox, statusLabel } from "./parts.js";
 import { allReports } from "./reports.js";
 import { statusCard } from "./status.js";
 import { storeFigures } from "./store.js";
@@ -38,8 +38,8 @@ function rootCauses(scope, showAll) {
     // The newest come first, so that a weeks-old fault does not hide today's.
     causes.sort((a, b) => b.since_ms - a.since_ms || byName(a.path, b.path));
     show(causes.slice(0, MAX_CAUSES).map(({ path }) => path));
-    setText(title, count(causes.length, "root cause"));
-    setText(more, `Show ${whole(causes.length - MAX_CAUSES)} more in the tree`);
+    setText(title, formatCount(causes.length, "root cause"));
+    setText(more, `Show ${formatInteger(causes.length - MAX_CAUSES)} more in the tree`);
     more.hidden = causes.length <= MAX_CAUSES;
     element.hidden = !causes.length;
   });
@@ -47,7 +47,7 @@ function rootCauses(scope, showAll) {
 }
 
 /** @param {Scope} scope */
-function tally(scope) {
+function healthCounts(scope) {
   const element = h("div.tally");
   scope.onTick(() => {
     const counts = { degraded: 0, unknown: 0, healthy: 0, neutral: 0 };
@@ -55,7 +55,7 @@ function tally(scope) {
     const found = HEALTHS.filter((health) => counts[health] > 0);
     patch(
       element,
-      found.map((health) => mark(health, `${whole(counts[health])} ${health}`)),
+      found.map((health) => statusLabel(health, `${formatInteger(counts[health])} ${health}`)),
     );
   });
   return element;
@@ -65,23 +65,23 @@ function tally(scope) {
 export function overview(scope, options) {
   const filter = { search: options.get("search") ?? "", problems: options.has("problems") };
   const tree = workerTree(scope, filter);
-  const onchange = () => narrow({ problems: problems.checked });
+  const onchange = () => setFilter({ problems: problems.checked });
   const problems = h("input", { type: "checkbox", checked: filter.problems, onchange });
 
   /** @param {Partial<typeof filter>} change */
-  function narrow(change) {
+  function setFilter(change) {
     Object.assign(filter, change);
     problems.checked = filter.problems;
-    keepOptions({ search: filter.search, problems: filter.problems ? 1 : null });
-    tree.paint();
+    saveOptionsInUrl({ search: filter.search, problems: filter.problems ? 1 : null });
+    tree.render();
   }
 
   const workers = panel(
     "Workers",
     tree.element,
-    tally(scope),
+    healthCounts(scope),
     h("label.check", problems, "Only problems"),
-    searchBox("Find a worker", filter.search, (search) => narrow({ search })),
+    searchBox("Find a worker", filter.search, (search) => setFilter({ search })),
   );
   workers.classList.add("filling");
   const figures = storeFigures(scope, 3000);
@@ -92,7 +92,7 @@ export function overview(scope, options) {
       statusCard("hero", "instance"),
       h("div.figures", figures.rate, figures.backlog, figures.outage),
     ),
-    rootCauses(scope, () => narrow({ problems: true })),
+    rootCauses(scope, () => setFilter({ problems: true })),
     workers,
   ];
 }

@@ -3,7 +3,7 @@
 import { h, keyed, patch, setText } from "./dom.js";
 import { NONE } from "./format.js";
 import { icon } from "./icons.js";
-import { places, reports } from "./reports.js";
+import { reports, workerPaths } from "./reports.js";
 
 /** @param {Child} label @param {(event: MouseEvent) => unknown} onclick */
 export function button(label, onclick, kind = "plain") {
@@ -22,7 +22,7 @@ export function heading(title, ...tools) {
 }
 
 /** @param {...[text: string, href: string]} links */
-export function crumbs(...links) {
+export function breadcrumbs(...links) {
   const items = links.map(([text, href]) => [h("a", { href }, text), icon("chevron")]);
   return h("nav.crumbs", { "aria-label": "Breadcrumbs" }, items);
 }
@@ -32,7 +32,7 @@ export function crumbs(...links) {
  * @param {Tone} tone
  * @param {string} text
  */
-export function mark(tone, text) {
+export function statusLabel(tone, text) {
   return h("span.mark", { "data-tone": tone }, icon(tone), h("span", text));
 }
 
@@ -43,7 +43,7 @@ export function notice(tone, ...content) {
 }
 
 /** @param {string} title @param {...Child} more */
-export function empty(title, ...more) {
+export function emptyState(title, ...more) {
   return h("div.empty", h("strong", title), more);
 }
 
@@ -107,11 +107,11 @@ export function bridgeSelect(scope, value, onchange) {
     value = name;
     onchange(name);
   });
-  let shape = -1;
+  let treeVersion = -1;
   scope.onTick(() => {
-    if (shape === reports.shape) return;
-    shape = reports.shape;
-    const found = places().map(({ path }) => path.match(/^bridges\/([^/]+)$/)?.[1] ?? "");
+    if (treeVersion === reports.treeVersion) return;
+    treeVersion = reports.treeVersion;
+    const found = workerPaths().map(({ path }) => path.match(/^bridges\/([^/]+)$/)?.[1] ?? "");
     const names = [...new Set([...found, value])].filter(Boolean).sort(byName);
     element.offer(
       ["", ...names].map((name) => [name, name || "All bridges"]),

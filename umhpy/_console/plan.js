@@ -1,8 +1,8 @@
 // The plan that this gateway takes part in: the state of each component in each stage.
 
 import { h, patch } from "./dom.js";
-import { capital, duration, NONE } from "./format.js";
-import { empty, figure, heading, mark, panel } from "./parts.js";
+import { capitalize, formatDuration, NONE } from "./format.js";
+import { emptyState, figure, heading, panel, statusLabel } from "./parts.js";
 import { exists } from "./reports.js";
 import { linkedCard } from "./status.js";
 
@@ -22,7 +22,7 @@ const TONES = {
  */
 function stateMark(state, isFresh) {
   const known = isFresh || (state !== "running" && state !== "waiting") ? state : "unknown";
-  return mark(TONES[known] ?? "unknown", capital(known));
+  return statusLabel(TONES[known] ?? "unknown", capitalize(known));
 }
 
 /** @param {Plan} plan @param {boolean} isFresh */
@@ -89,7 +89,7 @@ export function planView(scope) {
     const how = allowed
       ? ["Start one with ", h("code", "umhpy plan run"), "."]
       : "This gateway's config does not allow plans.";
-    patch(none, !plan && h("section.panel", empty("No plan is running", h("span", how))));
+    patch(none, !plan && h("section.panel", emptyState("No plan is running", h("span", how))));
     content.hidden = !plan;
     if (!plan) return;
     patch(
@@ -103,7 +103,7 @@ export function planView(scope) {
       plan.stage ? `${plan.stages.indexOf(plan.stage) + 1} of ${plan.stages.length}` : "",
     );
     if (plan.lease_until_ms == null) lease.set(NONE);
-    else lease.set(duration(plan.lease_until_ms - now_ms), "left unless it is renewed");
+    else lease.set(formatDuration(plan.lease_until_ms - now_ms), "left unless it is renewed");
     patch(grid, matrix(plan, poll.isFresh()));
   });
   return [heading("Plan"), worker, none, content];

@@ -1,7 +1,7 @@
 // A tag's quality and age.
 
 import { gatewayNow } from "./clock.js";
-import { capital, duration, NONE } from "./format.js";
+import { capitalize, formatDuration, NONE } from "./format.js";
 import { exists, reportOf } from "./reports.js";
 
 /** @type {Record<string, Tone>} */
@@ -18,10 +18,12 @@ export function qualityOf(tag, isFresh) {
   const reader = exists(`${bridge}/read`) ? `${bridge}/read` : bridge;
   if (!isFresh || !reportOf(reader)) return { tone: "unknown", grade: "Unknown", why: "" };
   const [, grade = "", why = ""] = tag.quality.match(/^([^:]*):? ?(.*)/s) ?? [];
-  return { tone: TONES[grade] ?? "unknown", grade: capital(grade), why };
+  return { tone: TONES[grade] ?? "unknown", grade: capitalize(grade), why };
 }
 
 /** @param {Tag} tag */
 export function ageOf(tag) {
-  return tag.value == null || !tag.timestamp_ms ? NONE : duration(gatewayNow() - tag.timestamp_ms);
+  return tag.value == null || !tag.timestamp_ms
+    ? NONE
+    : formatDuration(gatewayNow() - tag.timestamp_ms);
 }

@@ -8,16 +8,16 @@ const latest = new Map();
 let validUntil = 0;
 /** @type {Map<string, number>} */
 let expiring = new Map();
-let lastSign = "";
+let lastTickKey = "";
 
 /** Sends "tick" whenever something shown may have changed, and at least each second. */
 export const reports = Object.assign(new EventTarget(), {
   /** Increases when workers are added or removed. */
-  shape: 0,
+  treeVersion: 0,
   /** The gateway's time in the last line of the stream. @type {number | null} */
-  heardMs: null,
+  lastContactMs: null,
   /** Why there is no stream, if that is known. @type {string | null} */
-  trouble: null,
+  error: null,
 });
 
 export const isLive = () => now() < validUntil;
@@ -25,7 +25,8 @@ export const isLive = () => now() < validUntil;
 export const exists = (path) => latest.has(path);
 
 /** Each worker's path and parent, even if its report has expired. */
-export const places = () => Array.from(latest.values(), ({ path, parent }) => ({ path, parent }));
+export const workerPaths = () =>
+  Array.from(latest.values(), ({ path, parent }) => ({ path, parent }));
 
 /** Returns the worker's report, or null if it has none that is current. @param {string} path */
 export function reportOf(path, at = now()) {
@@ -39,41 +40,41 @@ export function allReports() {
 }
 
 /**
- * Applies a line of the stream, which the gateway wrote no earlier than `madeAt`.
+ * Applies a line of the stream, which the gateway wrote no earlier than `writtenAt`.
  * @param {ChangesLine} line
- * @param {number} madeAt
+ * @param {number} writtenAt
  */
-export function accept(line, madeAt) {
+export function applyChanges(line, writtenAt) {
   if (line.whole) latest.clear();
   for (const path of line.removed) latest.delete(path);
   const size = latest.size;
   for (const report of line.workers) latest.set(report.path, report);
-  if (line.whole || line.removed.length || latest.size !== size) reports.shape++;
-  validUntil = madeAt + line.valid_for_ms;
-  expiring = new Map(Object.entries(line.expiring).map(([path, left]) => [path, madeAt + left]));
-  reports.heardMs = line.now_ms;
-  reports.trouble = null;
-  setGatewayTime(line.now_ms, madeAt);
+  if (line.whole || line.removed.length || latest.size !== size) reports.treeVersion++;
+  validUntil = writtenAt + line.valid_for_ms;
+  expiring = new Map(Object.entries(line.expiring).map(([path, left]) => [path, writtenAt + left]));
+  reports.lastContactMs = line.now_ms;
+  reports.error = null;
+  setGatewayTime(line.now_ms, writtenAt);
 }
 
-/** Makes every report expire at once. @param {string | null} trouble */
-export function lose(trouble) {
+/** Makes every report expire at once. @param {string | null} error */
+export function expireAll(error) {
   validUntil = 0;
   expiring = new Map();
-  reports.trouble = trouble;
+  reports.error = error;
   tick();
 }
 
 /** Returns text that changes each second, and whenever a report expires. */
-function sign() {
+function tickKey() {
   const at = now();
   const ended = [...expiring.values()].filter((until) => until <= at).length;
   return `${at < validUntil} ${ended} ${Math.floor(at / 1000)}`;
 }
 
 export function tick() {
-  lastSign = sign();
+  lastTickKey = tickKey();
   reports.dispatchEvent(new Event("tick"));
 }
 
-setInterval(() => sign() !== lastSign && tick(), 200);
+setInterval(() => tickKey() !== lastTickKey && tick(), 200);

@@ -2,14 +2,14 @@
 
 import { changesBetween } from "./diff.js";
 import { h } from "./dom.js";
-import { whole } from "./format.js";
+import { formatInteger } from "./format.js";
 
 const CONTEXT = 2;
 const [MAX_LINES, MAX_WORKERS] = [1000, 100];
 
 /** @param {unknown[]} list @param {number} limit @param {string} tag */
-const more = (list, limit, tag) =>
-  list.length > limit && h(`${tag}.hint`, `and ${whole(list.length - limit)} more`);
+const overflowNote = (list, limit, tag) =>
+  list.length > limit && h(`${tag}.hint`, `and ${formatInteger(list.length - limit)} more`);
 
 /** @param {ConfigPreview["changes"]} changes */
 export function workerChanges(changes) {
@@ -17,7 +17,11 @@ export function workerChanges(changes) {
   /** @param {ConfigPreview["changes"][number]} entry */
   const item = ({ path, change }) =>
     h("li", h("span.pill", { "data-change": change }, change), path);
-  return h("ul.changes", changes.slice(0, MAX_WORKERS).map(item), more(changes, MAX_WORKERS, "li"));
+  return h(
+    "ul.changes",
+    changes.slice(0, MAX_WORKERS).map(item),
+    overflowNote(changes, MAX_WORKERS, "li"),
+  );
 }
 
 /**
@@ -25,7 +29,7 @@ export function workerChanges(changes) {
  * @param {string} line
  * @param {string} [other]
  */
-function contrasted(line, other) {
+function highlightDifference(line, other) {
   if (other === undefined) return line;
   const [mine, theirs] = [line, other].map((text) => text.split(/\b/));
   const changes = changesBetween(theirs, mine);
@@ -64,8 +68,11 @@ export function lineChanges(before, after) {
       `div.${kind}`,
       h("span", String(number)),
       h("span", sign),
-      h("span", contrasted(text, other)),
+      h("span", highlightDifference(text, other)),
     );
   const attributes = { tabindex: 0, role: "group", "aria-label": "Changed lines" };
-  return [h("div.diff", attributes, rows.slice(0, MAX_LINES).map(row)), more(rows, MAX_LINES, "p")];
+  return [
+    h("div.diff", attributes, rows.slice(0, MAX_LINES).map(row)),
+    overflowNote(rows, MAX_LINES, "p"),
+  ];
 }

@@ -1,23 +1,23 @@
 // A view's lifetime. A view starts its polls and listeners through its scope, and they end with it.
 
 import { ApiError, hasStatus, request } from "./api.js";
-import { Nap, now } from "./clock.js";
+import { now, Sleeper } from "./clock.js";
 import { h, patch, setAttribute } from "./dom.js";
-import { capital, messageOf } from "./format.js";
+import { capitalize, messageOf } from "./format.js";
 import { notice } from "./parts.js";
 import { isLive, reports, tick } from "./reports.js";
 import { reconnect } from "./stream.js";
 
 /**
  * @typedef {object} Poll
- * @property {boolean} isPast Whether it loads history, which does not go stale.
+ * @property {boolean} isHistory Whether it loads history, which does not go stale.
  * @property {number} until When the last answer goes stale. It is 0 before the first attempt.
  * @property {string} error Why the last attempt failed, or "".
  * @property {() => void} wake Loads again without waiting.
  * @property {() => boolean} isFresh
  */
 
-const LONGEST_PAUSE = 10_000;
+const MAX_PAUSE = 10_000;
 // An answer stays fresh for this much longer than the pause after it.
 const GRACE = 5000;
 
@@ -39,13 +39,13 @@ export class Scope {
     this.onTick(() => {
       if (isLive() && !wasLive) this.#wakeAll();
       wasLive = isLive();
-      const isStale = this.#polls.some((poll) => !poll.isPast && poll.until && !poll.isFresh());
+      const isStale = this.#polls.some((poll) => !poll.isHistory && poll.until && !poll.isFresh());
       setAttribute(root, "data-stale", isStale);
       // Without a stream, the banner already says what is wrong.
       const errors = new Set(isLive() ? this.#polls.map((poll) => poll.error).filter(Boolean) : []);
       patch(
         this.problems,
-        [...errors].map((error) => notice("degraded", `${capital(error)}.`)),
+        [...errors].map((error) => notice("degraded", `${capitalize(error)}.`)),
       );
     });
   }
@@ -65,16 +65,16 @@ export class Scope {
     return request(path, { query, signal: this.signal });
   }
 
-  /** @param {() => void} paint */
-  onTick(paint) {
-    reports.addEventListener("tick", paint, { signal: this.signal });
-    paint();
+  /** @param {() => void} render */
+  onTick(render) {
+    reports.addEventListener("tick", render, { signal: this.signal });
+    render();
   }
 
-  /** @param {Element} element @param {() => void} paint */
-  onResize(element, paint) {
-    // It runs a frame later, so that `paint` may change sizes too.
-    const observer = new ResizeObserver(() => requestAnimationFrame(paint));
+  /** @param {Element} element @param {() => void} render */
+  onResize(element, render) {
+    // It runs a frame later, so that `render` may change sizes too.
+    const observer = new ResizeObserver(() => requestAnimationFrame(render));
     observer.observe(element);
     this.signal.addEventListener("abort", () => observer.disconnect());
   }
@@ -84,20 +84,22 @@ export class Scope {
    * @param {number} everyMs
    * @param {() => unknown} load
    */
-  poll(everyMs, load, { isPast = false } = {}) {
-    const nap = new Nap();
+  poll(everyMs, load, { isHistory = false } = {}) {
+    const sleeper = new Sleeper();
     /** @type {Poll} */
     const poll = {
-      isPast,
+      isHistory,
       until: 0,
       error: "",
-      wake: () => nap.wake(),
+      wake: () => sleeper.wake(),
       isFresh: () => isLive() && now() < poll.until,
     };
     this.#polls.push(poll);
     queueMicrotask(async () => {
       while (!this.signal.aborted) {
-        await nap.take(document.hidden ? LONGEST_PAUSE : await this.#once(poll, everyMs, load));
+        await sleeper.sleep(
+          document.hidden ? MAX_PAUSE : await this.#loadOnce(poll, everyMs, load),
+        );
       }
     });
     return poll;
@@ -109,13 +111,13 @@ export class Scope {
    * @param {number} everyMs
    * @param {() => unknown} load
    */
-  async #once(poll, everyMs, load) {
+  async #loadOnce(poll, everyMs, load) {
     const began = now();
     let pause = Math.max(everyMs, 2000);
     try {
       await load();
       // A gateway that is slow to answer is asked less often.
-      pause = Math.max(everyMs, Math.min(4 * (now() - began), LONGEST_PAUSE));
+      pause = Math.max(everyMs, Math.min(4 * (now() - began), MAX_PAUSE));
       Object.assign(poll, { until: began + pause + GRACE, error: "" });
     } catch (error) {
       if (!(error instanceof ApiError)) console.error(error);

@@ -1,7 +1,7 @@
 // Which gateway this is, and what the token allows there.
 
 import { ApiError, hasStatus, request } from "./api.js";
-import { forgetToken, isWellFormed, keepToken, token } from "./token.js";
+import { forgetToken, isWellFormed, storeToken, token } from "./token.js";
 
 /** @type {GatewayInfo["access"]} */
 const NO_ACCESS = { holder: null, config: false, write: [] };
@@ -18,15 +18,15 @@ export const session = Object.assign(new EventTarget(), {
 });
 
 /** @param {Partial<typeof session>} fields */
-function become(fields) {
+function update(fields) {
   const before = JSON.stringify(session);
   Object.assign(session, fields);
   if (JSON.stringify(session) !== before) session.dispatchEvent(new Event("change"));
 }
 
 /** @param {GatewayInfo} gateway */
-function enter({ name, version, access }) {
-  become({ name, version, access, isKnown: true, isLocked: false });
+function setGateway({ name, version, access }) {
+  update({ name, version, access, isKnown: true, isLocked: false });
 }
 
 /** @param {AbortSignal} signal */
@@ -35,10 +35,10 @@ export async function refreshSession(signal) {
   try {
     /** @type {GatewayInfo} */
     const gateway = await request("gateway", { bearer, signal });
-    if (bearer === token) enter(gateway);
+    if (bearer === token) setGateway(gateway);
   } catch (error) {
     if (hasStatus(error, 401) && bearer === token) {
-      become({ access: NO_ACCESS, isKnown: true, isLocked: true });
+      update({ access: NO_ACCESS, isKnown: true, isLocked: true });
     }
     throw error;
   }
@@ -55,13 +55,13 @@ export async function signIn(bearer, options) {
   const gateway = await request("gateway", { bearer });
   if (!gateway.access.holder) throw new ApiError(401);
   forgetToken();
-  keepToken(bearer, options);
-  enter(gateway);
+  storeToken(bearer, options);
+  setGateway(gateway);
 }
 
 export function signOut() {
   forgetToken();
-  become({ access: NO_ACCESS });
+  update({ access: NO_ACCESS });
 }
 
 /** @param {string} bridge */

@@ -1,8 +1,8 @@
 // The frame around every view: the top bar, the banner, the footer, and the tab's title and icon.
 
 import { h, patch, setAttribute } from "./dom.js";
-import { handOver } from "./files.js";
-import { capital, moment } from "./format.js";
+import { openAsFile } from "./files.js";
+import { capitalize, formatTime } from "./format.js";
 import { icon, SHAPES } from "./icons.js";
 import { button, notice } from "./parts.js";
 import { isLive, reportOf, reports } from "./reports.js";
@@ -22,7 +22,7 @@ const SECTIONS = {
 /** @type {Partial<Record<Tone, string>>} */
 const TAB_COLOURS = { healthy: "#17834b", degraded: "#d0341f" };
 // After the page is loaded or shown again, the stream has this long to start before the banner shows.
-const PATIENCE = 2000;
+const BANNER_DELAY = 2000;
 
 const links = Object.entries(SECTIONS).map(([key, text]) => h("a", { href: `#/${key}` }, text));
 const [name, account, version] = [h("span"), h("div.account"), h("span")];
@@ -46,25 +46,25 @@ function tabIcon(health) {
   return `data:image/svg+xml,${encodeURIComponent(image)}`;
 }
 
-function paintTab() {
+function renderTab() {
   const report = reportOf("instance");
-  const title = `${capital(report?.state ?? "unknown")} · ${session.name || "umhpy"}`;
+  const title = `${capitalize(report?.state ?? "unknown")} · ${session.name || "umhpy"}`;
   if (document.title !== title) document.title = title;
   const link = document.querySelector("link[rel=icon]");
   if (link) setAttribute(link, "href", tabIcon(report?.health ?? "unknown"));
 }
 
-function paintBanner() {
+function renderBanner() {
   setAttribute(document.documentElement, "data-live", isLive());
-  const isOverdue = reports.trouble || performance.now() - shownAt > PATIENCE;
+  const isOverdue = reports.error || performance.now() - shownAt > BANNER_DELAY;
   if (isLive() || session.isLocked || !isOverdue) return patch(banner);
-  const since = reports.heardMs ? ` since ${moment(reports.heardMs)}` : "";
-  const why = capital(reports.trouble ?? "the gateway does not answer");
+  const since = reports.lastContactMs ? ` since ${formatTime(reports.lastContactMs)}` : "";
+  const why = capitalize(reports.error ?? "the gateway does not answer");
   const text = ` ${why}, so every state is unknown. The console keeps trying.`;
   patch(banner, notice("unknown", h("strong", `No contact${since}.`), text));
 }
 
-function paintSession() {
+function renderSession() {
   const { holder } = session.access;
   patch(name, session.name || "umhpy");
   patch(version, `umhpy ${session.version}`);
@@ -80,7 +80,7 @@ function routeLink(href, text) {
     if (!session.access.holder) return;
     event.preventDefault();
     // Paths are relative to api/v1. If the gateway stays unreachable, the banner says so.
-    handOver(`../../${href}`, {}, link).catch(reconnect);
+    openAsFile(`../../${href}`, {}, link).catch(reconnect);
   }
   return h("a", { href, ...link, onclick }, text);
 }
@@ -113,9 +113,9 @@ export function buildShell() {
   document.addEventListener("visibilitychange", () => {
     shownAt = performance.now();
   });
-  reports.addEventListener("tick", paintTab);
-  reports.addEventListener("tick", paintBanner);
-  session.addEventListener("change", paintSession);
-  paintSession();
-  paintTab();
+  reports.addEventListener("tick", renderTab);
+  reports.addEventListener("tick", renderBanner);
+  session.addEventListener("change", renderSession);
+  renderSession();
+  renderTab();
 }

@@ -3,7 +3,7 @@
 
 import { gatewayNow } from "./clock.js";
 import { h, patch, setAttribute, setText } from "./dom.js";
-import { capital, duration, moment } from "./format.js";
+import { capitalize, formatDuration, formatTime } from "./format.js";
 import { icon } from "./icons.js";
 import { workerLink } from "./links.js";
 import { exists, isLive, reportOf, reports } from "./reports.js";
@@ -11,7 +11,7 @@ import { exists, isLive, reportOf, reports } from "./reports.js";
 /** @type {Set<StatusCard>} */
 const onScreen = new Set();
 reports.addEventListener("tick", () => {
-  for (const card of onScreen) card.paint();
+  for (const card of onScreen) card.render();
 });
 
 /** @param {string} path */
@@ -31,7 +31,7 @@ export class StatusCard extends HTMLElement {
 
   connectedCallback() {
     onScreen.add(this);
-    this.paint();
+    this.render();
   }
 
   disconnectedCallback() {
@@ -46,10 +46,10 @@ export class StatusCard extends HTMLElement {
     setAttribute(this, "data-path", path);
     const cut = label.lastIndexOf("/") + 1;
     patch(this.#name, cut > 0 && h("span.dim", label.slice(0, cut)), label.slice(cut));
-    this.paint();
+    this.render();
   }
 
-  paint() {
+  render() {
     if (!this.#path) return;
     const report = reportOf(this.#path);
     const health = report?.health ?? "unknown";
@@ -58,11 +58,11 @@ export class StatusCard extends HTMLElement {
     this.#health = health;
     setAttribute(this, "data-tone", health);
     setAttribute(this, "data-inherited", Boolean(report?.inherited));
-    setText(this.#state, capital(report?.state ?? "unknown"));
+    setText(this.#state, capitalize(report?.state ?? "unknown"));
     setText(this.#reason, reason);
-    setText(this.#since, report ? `for ${duration(gatewayNow() - report.since_ms)}` : "");
+    setText(this.#since, report ? `for ${formatDuration(gatewayNow() - report.since_ms)}` : "");
     setAttribute(this.#reason, "title", reason);
-    setAttribute(this.#since, "title", report && `since ${moment(report.since_ms)}`);
+    setAttribute(this.#since, "title", report && `since ${formatTime(report.since_ms)}`);
   }
 }
 

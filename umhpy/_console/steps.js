@@ -1,17 +1,17 @@
 // Turns a tag's history into periods in which it had one value, or had bad quality.
 
 // This is two and a half times the default heartbeat interval.
-const LONG_SILENCE = 150_000;
+const MIN_LONG_GAP = 150_000;
 
 /**
  * Returns the longest gap between entries that still counts as normal recording.
  * @param {TagHistory["history"]} history
  * @param {number} resolution
  */
-function patience(history, resolution) {
+function maxNormalGap(history, resolution) {
   const pauses = history.slice(1).map((entry, n) => entry.timestamp_ms - history[n].timestamp_ms);
   const usual = pauses.sort((a, b) => a - b)[pauses.length >> 1] ?? 0;
-  return Math.max(LONG_SILENCE, 3 * usual, 3 * resolution);
+  return Math.max(MIN_LONG_GAP, 3 * usual, 3 * resolution);
 }
 
 /**
@@ -23,7 +23,7 @@ function patience(history, resolution) {
  * @param {number} resolution
  */
 export function stepsOf(history, from, to, resolution) {
-  const longest = patience(history, resolution);
+  const longest = maxNormalGap(history, resolution);
   /** @type {Step[]} */
   const steps = [];
   /** @type {Pick<Step, "value" | "bad"> | null} */
@@ -40,12 +40,12 @@ export function stepsOf(history, from, to, resolution) {
     const assumed = !state.bad && end - start > longest;
     const step = { ...state, assumed, from: Math.max(start, from), to: Math.min(end, to) };
     const last = steps.at(-1);
-    const goesOn =
+    const continuesLast =
       last?.to === step.from &&
       last.value === step.value &&
       last.bad === step.bad &&
       last.assumed === assumed;
-    if (goesOn) last.to = step.to;
+    if (continuesLast) last.to = step.to;
     else steps.push(step);
   });
   return steps;

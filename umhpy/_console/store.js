@@ -1,20 +1,28 @@
 // The store and the outputs: the backlog, and how long the store's space will last.
 
 import { h } from "./dom.js";
-import { amount, bytes, count, duration, moment, NONE, whole } from "./format.js";
+import {
+  formatBytes,
+  formatCount,
+  formatDuration,
+  formatInteger,
+  formatNumber,
+  formatTime,
+  NONE,
+} from "./format.js";
 import { figure, heading, panel, table } from "./parts.js";
 import { linkedCard } from "./status.js";
 
 /** @param {number | null} ms @param {StoreUsage} store */
-const age = (ms, store) => (ms == null ? NONE : duration(store.now_ms - ms));
+const age = (ms, store) => (ms == null ? NONE : formatDuration(store.now_ms - ms));
 
 /** @param {StoreUsage} store @returns {[value: string, note: string]} */
 function backlogOf(store) {
   if (!store.outputs.length) return [NONE, "no outputs"];
-  const most = Math.max(...store.outputs.map((output) => output.backlog_values));
+  const largest = Math.max(...store.outputs.map((output) => output.backlog_values));
   const times = store.outputs.flatMap((output) => output.oldest_undelivered_ms || []);
   const note = times.length ? `the oldest for ${age(Math.min(...times), store)}` : "all delivered";
-  return [count(most, "value"), note];
+  return [formatCount(largest, "value"), note];
 }
 
 /**
@@ -31,10 +39,13 @@ export function storeFigures(scope, everyMs, more) {
   scope.poll(everyMs, async () => {
     /** @type {StoreUsage} */
     const store = await scope.get("store");
-    rate.set(`${amount(store.values_per_second)} values/s`, `${bytes(store.bytes_per_second)}/s`);
+    rate.set(
+      `${formatNumber(store.values_per_second)} values/s`,
+      `${formatBytes(store.bytes_per_second)}/s`,
+    );
     backlog.set(...backlogOf(store));
     if (store.outage_ms == null) outage.set(NONE, "nothing is being stored");
-    else outage.set(duration(store.outage_ms), "at this rate");
+    else outage.set(formatDuration(store.outage_ms), "at this rate");
     more?.(store);
   });
   return { rate, backlog, outage };
@@ -46,28 +57,30 @@ export function storeView(scope) {
   let store;
   const fill = h("div");
   const size = figure("Size", h("div.gauge", fill));
-  const [free, reach, lost] = ["Free on the disk", "History", "Lost"].map((label) => figure(label));
+  const [free, history, lost] = ["Free on the disk", "History", "Lost"].map((label) =>
+    figure(label),
+  );
   /** @type {ReturnType<typeof table<StoreUsage["outputs"][number]>>} */
   const outputs = table(
     [
       ["Output", ({ name }) => linkedCard("card", `outputs/${name}`, name), "wide"],
-      ["Backlog", (output) => count(output.backlog_values, "value"), "number"],
+      ["Backlog", (output) => formatCount(output.backlog_values, "value"), "number"],
       ["Oldest undelivered", (output) => age(output.oldest_undelivered_ms, store), "number"],
-      ["Topics held back", (output) => whole(output.held_topics), "number"],
+      ["Topics held back", (output) => formatInteger(output.held_topics), "number"],
     ],
     "The config has no outputs. Values stay in the store, where the console can show them.",
     ({ name }) => name,
   );
   const { rate, backlog, outage } = storeFigures(scope, 1000, (answer) => {
     store = answer;
-    size.set(bytes(store.size_bytes), `of ${bytes(store.max_bytes)}`);
+    size.set(formatBytes(store.size_bytes), `of ${formatBytes(store.max_bytes)}`);
     fill.style.width = `${Math.min(100, (100 * store.size_bytes) / Number(store.max_bytes))}%`;
-    free.set(store.disk_free_bytes == null ? NONE : bytes(store.disk_free_bytes));
-    reach.set(
+    free.set(store.disk_free_bytes == null ? NONE : formatBytes(store.disk_free_bytes));
+    history.set(
       age(store.oldest_ms, store),
-      store.oldest_ms ? `back to ${moment(store.oldest_ms)}` : "",
+      store.oldest_ms ? `back to ${formatTime(store.oldest_ms)}` : "",
     );
-    lost.set(count(store.lost_values, "value"), "dropped before delivery");
+    lost.set(formatCount(store.lost_values, "value"), "dropped before delivery");
     lost.classList.toggle("alarming", store.lost_values > 0);
     outputs.show(store.outputs);
   });
@@ -78,7 +91,7 @@ export function storeView(scope) {
       linkedCard("hero", "store"),
       h("div.figures", rate, backlog, outage),
     ),
-    h("section.panel", h("div.figures", size, free, reach, lost)),
+    h("section.panel", h("div.figures", size, free, history, lost)),
     panel("Outputs", outputs),
   ];
 }

@@ -1,24 +1,24 @@
 // Receives the workers' reports, and reconnects for as long as the page is open.
 
 import { ApiError, open, request } from "./api.js";
-import { Nap, now } from "./clock.js";
+import { now, Sleeper } from "./clock.js";
 import { parse } from "./json.js";
-import { accept, lose, tick } from "./reports.js";
+import { applyChanges, expireAll, tick } from "./reports.js";
 import { refreshSession, session } from "./session.js";
 
-// A line is late if it took more than LATE to arrive. After SILENCE with only late lines, or with
-// none, the stream is opened again.
-const [SILENCE, LATE] = [6000, 2000];
-const [FIRST_PAUSE, LONGEST_PAUSE] = [250, 8000];
-const GLANCE_EVERY = 1000;
+// A line is late if it took more than MAX_DELAY to arrive. After STREAM_TIMEOUT with only late
+// lines, or with none, the stream is opened again.
+const [STREAM_TIMEOUT, MAX_DELAY] = [6000, 2000];
+const [FIRST_PAUSE, MAX_PAUSE] = [250, 8000];
+const HIDDEN_POLL_INTERVAL = 1000;
 
-const nap = new Nap();
+const sleeper = new Sleeper();
 let attempt = new AbortController();
 let pause = FIRST_PAUSE;
 
 export function reconnect() {
   attempt.abort();
-  nap.wake();
+  sleeper.wake();
 }
 
 export async function followReports() {
@@ -27,19 +27,19 @@ export async function followReports() {
     reconnect();
   });
   // A frozen tab runs no timers, so its icon would stay as it is.
-  document.addEventListener("freeze", () => lose(null));
+  document.addEventListener("freeze", () => expireAll(null));
   addEventListener("online", reconnect);
   for (;;) {
     attempt = new AbortController();
     try {
-      await (document.hidden && !session.isLocked ? glance(attempt.signal) : listen(attempt));
+      await (document.hidden && !session.isLocked ? pollInstance(attempt.signal) : listen(attempt));
     } catch (error) {
       // If the console closed the stream itself, the reports stay valid until they expire.
       if (!attempt.signal.aborted)
-        lose((error instanceof ApiError ? error : new ApiError(0)).message);
+        expireAll((error instanceof ApiError ? error : new ApiError(0)).message);
     }
-    await nap.take(pause * (0.75 + Math.random() / 2));
-    pause = Math.min(2 * pause, LONGEST_PAUSE);
+    await sleeper.sleep(pause * (0.75 + Math.random() / 2));
+    pause = Math.min(2 * pause, MAX_PAUSE);
   }
 }
 
@@ -47,29 +47,29 @@ export async function followReports() {
 async function listen(controller) {
   const { signal } = controller;
   let watchdog = 0;
-  const feed = () => {
+  const resetWatchdog = () => {
     clearTimeout(watchdog);
-    watchdog = setTimeout(() => controller.abort(), SILENCE);
+    watchdog = setTimeout(() => controller.abort(), STREAM_TIMEOUT);
   };
   try {
-    feed();
+    resetWatchdog();
     await refreshSession(signal);
     const askedAt = now();
     /** @type {number | null} */
     let offset = null;
     for await (const lines of linesOf(await open("changes", { signal }))) {
       // The first line has every worker, and may take its time on a slow network.
-      if (offset === null) feed();
+      if (offset === null) resetWatchdog();
       for (const line of lines.map(parse)) {
         // A report's age starts when its line was written, however long it was buffered. `offset`
         // converts the gateway's clock to ours, from two facts: the first line was written after
         // the request, and every line before it arrived. If either clock jumps, lines seem late,
         // and the next stream measures the offset again.
         offset = Math.min(offset ?? askedAt - line.now_ms, now() - line.now_ms);
-        const madeAt = line.now_ms + offset;
-        accept(line, madeAt);
-        if (now() - madeAt < LATE) feed();
-        if (now() - askedAt > LATE) pause = FIRST_PAUSE;
+        const writtenAt = line.now_ms + offset;
+        applyChanges(line, writtenAt);
+        if (now() - writtenAt < MAX_DELAY) resetWatchdog();
+        if (now() - askedAt > MAX_DELAY) pause = FIRST_PAUSE;
       }
       tick();
     }
@@ -100,15 +100,15 @@ async function* linesOf(response) {
  * browser shares six connections to a host between all its tabs.
  * @param {AbortSignal} signal
  */
-async function glance(signal) {
+async function pollInstance(signal) {
   const askedAt = now();
   /** @type {WorkerDetails} */
-  const { now_ms, worker } = await request("workers/instance", { signal, timeout: LATE });
+  const { now_ms, worker } = await request("workers/instance", { signal, timeout: MAX_DELAY });
   const expiring = { instance: worker.valid_until_ms - now_ms };
-  accept(
+  applyChanges(
     { now_ms, whole: false, workers: [worker], removed: [], valid_for_ms: 0, expiring },
     askedAt,
   );
   tick();
-  pause = GLANCE_EVERY;
+  pause = HIDDEN_POLL_INTERVAL;
 }

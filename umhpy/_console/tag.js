@@ -2,10 +2,10 @@
 
 import { hasStatus, queryOf } from "./api.js";
 import { h, patch, setAttribute } from "./dom.js";
-import { moment, shown } from "./format.js";
+import { formatTime, formatValue } from "./format.js";
 import { historyPanel } from "./history.js";
 import { workerLink } from "./links.js";
-import { crumbs, empty, heading, mark } from "./parts.js";
+import { breadcrumbs, emptyState, heading, statusLabel } from "./parts.js";
 import { ageOf, qualityOf } from "./quality.js";
 import { statusCard } from "./status.js";
 import { writePanel } from "./write.js";
@@ -47,7 +47,7 @@ export function tagView(scope, [bridge, name], options) {
     h("section.panel.summary", now, facts),
     h("div.tag-panels", history.element, writing),
   );
-  const missing = empty(
+  const missing = emptyState(
     "There is no such tag",
     "It may have been renamed, or its device has not listed it yet.",
   );
@@ -75,13 +75,13 @@ export function tagView(scope, [bridge, name], options) {
     if (!tag) return;
     const { tone, grade, why } = qualityOf(tag, poll.isFresh());
     const isCurrent = tone === "healthy" || tone === "uncertain";
-    const time = `${isCurrent ? "Read" : "Last good value read"} ${ageOf(tag)} ago, at ${moment(tag.timestamp_ms)}`;
+    const time = `${isCurrent ? "Read" : "Last good value read"} ${ageOf(tag)} ago, at ${formatTime(tag.timestamp_ms)}`;
     setAttribute(now, "data-quality", tone);
     patch(title, tag.display_name);
-    patch(reading, h("span.value", shown(tag.value)), h("span.unit", tag.unit));
+    patch(reading, h("span.value", formatValue(tag.value)), h("span.unit", tag.unit));
     patch(
       quality,
-      mark(tone, grade),
+      statusLabel(tone, grade),
       why && h("span", why),
       tag.value != null && h("span.dim", time),
     );
@@ -90,6 +90,6 @@ export function tagView(scope, [bridge, name], options) {
     described.hidden = !tag.description;
   });
 
-  const above = crumbs(["Topics", "#/topics"], [bridge, `#/topics${queryOf({ bridge })}`]);
+  const above = breadcrumbs(["Topics", "#/topics"], [bridge, `#/topics${queryOf({ bridge })}`]);
   return [heading([above, title]), missing, content];
 }

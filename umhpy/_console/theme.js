@@ -1,13 +1,13 @@
-// Chooses the light or dark theme. This is not a module, so that it runs before the first paint.
+// Chooses the light or dark theme. This is not a module, so that it runs before the first render.
 {
   const root = document.documentElement;
   const system = matchMedia("(prefers-color-scheme: dark)");
-  const systems = () => (system.matches ? "dark" : "light");
+  const systemTheme = () => (system.matches ? "dark" : "light");
   /** @type {string | null} */
   let chosen = null;
-  const apply = () => root.setAttribute("data-theme", chosen ?? systems());
+  const apply = () => root.setAttribute("data-theme", chosen ?? systemTheme());
   /** @param {(storage: Storage) => void} use */
-  const stored = (use) => {
+  const withStorage = (use) => {
     try {
       use(localStorage);
     } catch {
@@ -15,7 +15,7 @@
     }
   };
 
-  stored((storage) => {
+  withStorage((storage) => {
     chosen = storage.getItem("umhpy theme");
   });
   apply();
@@ -23,8 +23,8 @@
   addEventListener("switch-theme", () => {
     const other = root.dataset.theme === "dark" ? "light" : "dark";
     // Switching back to the system's theme follows the system again.
-    chosen = other === systems() ? null : other;
-    stored((s) => (chosen ? s.setItem("umhpy theme", chosen) : s.removeItem("umhpy theme")));
+    chosen = other === systemTheme() ? null : other;
+    withStorage((s) => (chosen ? s.setItem("umhpy theme", chosen) : s.removeItem("umhpy theme")));
     apply();
   });
 }

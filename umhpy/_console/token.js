@@ -8,7 +8,7 @@ const KEY = `umhpy token ${location.pathname}`;
  * @param {"sessionStorage" | "localStorage"} storage
  * @param {(items: Storage) => T} use
  */
-function stored(storage, use) {
+function withStorage(storage, use) {
   try {
     return use(window[storage]);
   } catch {
@@ -18,7 +18,7 @@ function stored(storage, use) {
 }
 
 /** @param {"sessionStorage" | "localStorage"} storage */
-const read = (storage) => stored(storage, (items) => items.getItem(KEY));
+const read = (storage) => withStorage(storage, (items) => items.getItem(KEY));
 
 export let token = read("sessionStorage") ?? read("localStorage");
 
@@ -26,14 +26,14 @@ export let token = read("sessionStorage") ?? read("localStorage");
 export const isWellFormed = (text) => /^[ -~]+$/.test(text);
 
 /** @param {string} text */
-export function keepToken(text, { remember = false } = {}) {
+export function storeToken(text, { remember = false } = {}) {
   token = text;
-  if (remember) stored("sessionStorage", (items) => items.removeItem(KEY));
-  stored(remember ? "localStorage" : "sessionStorage", (items) => items.setItem(KEY, text));
+  if (remember) withStorage("sessionStorage", (items) => items.removeItem(KEY));
+  withStorage(remember ? "localStorage" : "sessionStorage", (items) => items.setItem(KEY, text));
 }
 
 export function forgetToken() {
   token = null;
-  stored("sessionStorage", (items) => items.removeItem(KEY));
-  stored("localStorage", (items) => items.removeItem(KEY));
+  withStorage("sessionStorage", (items) => items.removeItem(KEY));
+  withStorage("localStorage", (items) => items.removeItem(KEY));
 }

@@ -1,10 +1,10 @@
 // The topic browser. It holds only the tags near the visible rows. The gateway does the search.
 
 import { h, patch, setAttribute, setText } from "./dom.js";
-import { capital, count, shown } from "./format.js";
+import { capitalize, formatCount, formatValue } from "./format.js";
 import { icon } from "./icons.js";
-import { keepOptions, tagLink } from "./links.js";
-import { bridgeSelect, empty, heading, mark, searchBox, select } from "./parts.js";
+import { saveOptionsInUrl, tagLink } from "./links.js";
+import { bridgeSelect, emptyState, heading, searchBox, select, statusLabel } from "./parts.js";
 import { ageOf, qualityOf } from "./quality.js";
 import { VirtualList } from "./virtual.js";
 
@@ -19,7 +19,7 @@ const QUALITIES = [
 // This many rows are fetched on either side of the visible ones.
 const MARGIN = 60;
 // While the user types or drags the scroll bar, the gateway is asked at most this often.
-const SETTLE = 150;
+const RELOAD_DELAY = 150;
 
 /** @typedef {HTMLElement & {tag?: Tag, tone?: Tone}} TagRow A row, with what it last showed. */
 
@@ -37,16 +37,16 @@ function fillRow(row, tag, isFresh) {
   const [name, bridge, value, unit, age, quality, topic] = row.children;
   const { tone, grade, why } = tag ? qualityOf(tag, isFresh) : {};
   setAttribute(row, "data-quality", tone ?? "loading");
-  // Most repaints change no more than the age.
+  // Most updates change no more than the age.
   if (row.tag !== tag || row.tone !== tone) {
     patch(
       name,
       tag && h("span", tag.display_name),
       tag?.write && h("span", { title: "Writable" }, icon("pen")),
     );
-    patch(quality, tone && grade && mark(tone, grade));
+    patch(quality, tone && grade && statusLabel(tone, grade));
     setText(bridge, tag?.bridge ?? "");
-    setText(value, tag ? shown(tag.value) : "");
+    setText(value, tag ? formatValue(tag.value) : "");
     setText(unit, tag?.unit ?? "");
     patch(topic, why ? h("span.why", why) : tag && h("code", tag.topic));
     for (const cell of [name, value, topic]) setAttribute(cell, "title", cell.textContent);
@@ -63,7 +63,7 @@ export function topicsView(scope, options) {
   );
   /** @type {{filter: typeof filter | null, offset: number, tags: Tag[], total: number}} */
   let page = { filter: null, offset: 0, tags: [], total: 0 };
-  let isAskPending = false;
+  let isReloadPending = false;
   /** @param {number} index */
   const tagAt = (index) => page.tags[index - page.offset];
 
@@ -79,13 +79,13 @@ export function topicsView(scope, options) {
       open(index) {
         const tag = tagAt(index);
         if (!tag) return;
-        keepOptions({ ...filter, row: index || null });
+        saveOptionsInUrl({ ...filter, row: index || null });
         location.hash = tagLink(tag.bridge, tag.name);
       },
       moved() {
         const first = Math.max(0, list.first - MARGIN / 2);
         const last = Math.min(page.total, list.end + MARGIN / 2) - 1;
-        if (page.total && !poll.error && !(tagAt(first) && tagAt(last))) askSoon();
+        if (page.total && !poll.error && !(tagAt(first) && tagAt(last))) reloadSoon();
       },
     },
   );
@@ -99,27 +99,27 @@ export function topicsView(scope, options) {
     if (asked === filter) page = { filter, offset, tags, total };
   });
 
-  function askSoon() {
-    if (isAskPending) return;
-    isAskPending = true;
+  function reloadSoon() {
+    if (isReloadPending) return;
+    isReloadPending = true;
     setTimeout(() => {
-      isAskPending = false;
+      isReloadPending = false;
       poll.wake();
-    }, SETTLE);
+    }, RELOAD_DELAY);
   }
 
   /** @type {(key: string) => (value: string) => void} */
-  const narrow = (key) => (value) => {
+  const setFilter = (key) => (value) => {
     filter = { ...filter, [key]: value };
-    keepOptions(filter);
+    saveOptionsInUrl(filter);
     list.goTo(0);
-    askSoon();
+    reloadSoon();
   };
 
   const total = h("span.dim");
-  const nothing = empty("No tag matches");
+  const nothing = emptyState("No tag matches");
   scope.onTick(() => {
-    setText(total, page.filter ? count(page.total, "tag") : "");
+    setText(total, page.filter ? formatCount(page.total, "tag") : "");
     setAttribute(list.element, "aria-rowcount", page.total);
     setAttribute(list.element, "aria-busy", String(page.filter !== filter));
     nothing.hidden = !page.filter || page.total > 0;
@@ -127,16 +127,16 @@ export function topicsView(scope, options) {
   });
 
   const head = rowOf(null, (name) =>
-    name === "topic" ? "Topic, or what is wrong" : capital(name),
+    name === "topic" ? "Topic, or what is wrong" : capitalize(name),
   );
   head.classList.add("list-head");
   head.removeAttribute("role");
   return [
     heading(
       ["Topics", total],
-      searchBox("Search names and topics", filter.search, narrow("search")),
-      bridgeSelect(scope, filter.bridge, narrow("bridge")),
-      select("Quality", QUALITIES, filter.quality, narrow("quality")),
+      searchBox("Search names and topics", filter.search, setFilter("search")),
+      bridgeSelect(scope, filter.bridge, setFilter("bridge")),
+      select("Quality", QUALITIES, filter.quality, setFilter("quality")),
     ),
     h("section.panel.filling", h("div.list.tags", head, nothing, list.element)),
   ];

@@ -3,8 +3,8 @@
 import { h, setAttribute } from "./dom.js";
 import { icon } from "./icons.js";
 import { workerLink } from "./links.js";
-import { byName, empty } from "./parts.js";
-import { places, reportOf, reports } from "./reports.js";
+import { byName, emptyState } from "./parts.js";
+import { reportOf, reports, workerPaths } from "./reports.js";
 import { StatusCard, statusCard } from "./status.js";
 import { VirtualList } from "./virtual.js";
 
@@ -20,12 +20,12 @@ import { VirtualList } from "./virtual.js";
 
 const ORDER = ["config", "store", "api", "plan", "processes", "outputs", "bridges"];
 // With more workers than this, a branch starts closed unless it is degraded.
-const SMALL = 16;
+const MAX_OPEN_WORKERS = 16;
 
 /** The branches that the user has opened or closed, in any view. @type {Map<string, boolean>} */
-const chosen = new Map();
-/** @type {{shape: number, children: Map<string | null, string[]>, size: number}} */
-let known = { shape: -1, children: new Map(), size: 0 };
+const toggled = new Map();
+/** @type {{treeVersion: number, children: Map<string | null, string[]>, size: number}} */
+let cache = { treeVersion: -1, children: new Map(), size: 0 };
 
 /** @param {string} path */
 function rank(path) {
@@ -38,16 +38,16 @@ function rank(path) {
  * @param {string | null} parent
  */
 export function childrenOf(parent) {
-  if (known.shape !== reports.shape) {
-    const all = places().sort((a, b) => rank(a.path) - rank(b.path) || byName(a.path, b.path));
-    /** @type {typeof known.children} */
+  if (cache.treeVersion !== reports.treeVersion) {
+    const all = workerPaths().sort((a, b) => rank(a.path) - rank(b.path) || byName(a.path, b.path));
+    /** @type {typeof cache.children} */
     const children = new Map(all.map(({ path }) => [path, []]));
     children.set(null, []);
     for (const place of all) (children.get(place.parent) ?? children.get(null))?.push(place.path);
-    for (const path of chosen.keys()) if (!children.has(path)) chosen.delete(path);
-    known = { shape: reports.shape, children, size: all.length };
+    for (const path of toggled.keys()) if (!children.has(path)) toggled.delete(path);
+    cache = { treeVersion: reports.treeVersion, children, size: all.length };
   }
-  return known.children.get(parent) ?? [];
+  return cache.children.get(parent) ?? [];
 }
 
 /** @param {string | null} parent @param {string} path */
@@ -65,8 +65,9 @@ export const labelBelow = (parent, path) =>
 function rowsBelow(parent, level, matches) {
   return childrenOf(parent).flatMap((path, index, siblings) => {
     const isBranch = childrenOf(path).length > 0;
-    const byDefault = level === 1 || known.size <= SMALL || reportOf(path)?.health === "degraded";
-    const isOpen = isBranch && (Boolean(matches) || (chosen.get(path) ?? byDefault));
+    const byDefault =
+      level === 1 || cache.size <= MAX_OPEN_WORKERS || reportOf(path)?.health === "degraded";
+    const isOpen = isBranch && (Boolean(matches) || (toggled.get(path) ?? byDefault));
     const below = isOpen ? rowsBelow(path, level + 1, matches) : [];
     if (matches && !below.length && !matches(path)) return [];
     const open = isBranch && !matches ? isOpen : null;
@@ -82,7 +83,7 @@ function rowsBelow(parent, level, matches) {
 export function workerTree(scope, filter) {
   /** @type {TreeRow[]} */
   let rows = [];
-  const nothing = empty("No worker matches");
+  const nothing = emptyState("No worker matches");
   const list = new VirtualList(
     scope,
     { role: "tree", "aria-label": "Workers" },
@@ -115,8 +116,8 @@ export function workerTree(scope, filter) {
 
   /** @param {TreeRow} row */
   function toggle(row) {
-    chosen.set(row.path, !row.open);
-    paint();
+    toggled.set(row.path, !row.open);
+    render();
   }
 
   /** @param {number} index @param {MouseEvent} [click] */
@@ -143,7 +144,7 @@ export function workerTree(scope, filter) {
     return `${path} ${report?.reason ?? ""}`.toLowerCase().includes(filter.search.toLowerCase());
   }
 
-  function paint() {
+  function render() {
     const active = rows[list.active]?.path;
     const isFiltered = filter.search || filter.problems;
     rows = rowsBelow(null, 1, isFiltered ? matches : null);
@@ -155,6 +156,6 @@ export function workerTree(scope, filter) {
     list.show(rows.length);
   }
 
-  scope.onTick(paint);
-  return { element: h("div.list", nothing, list.element), paint };
+  scope.onTick(render);
+  return { element: h("div.list", nothing, list.element), render };
 }

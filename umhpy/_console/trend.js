@@ -1,8 +1,8 @@
 // The trend chart. Numbers are drawn as steps, and booleans and text as a lane for each value.
 
-import { timeMarks, valueMarks } from "./axes.js";
+import { timeTicks, valueTicks } from "./axes.js";
 import { h, patch, setText, svg } from "./dom.js";
-import { count, moment, shown, withUnit } from "./format.js";
+import { formatCount, formatTime, formatValue, withUnit } from "./format.js";
 import { isNumber } from "./steps.js";
 
 /** @typedef {(value: number) => number} ToPixels */
@@ -22,12 +22,12 @@ const shortened = (text) => (text.length > MAX_LABEL ? `${text.slice(0, MAX_LABE
 /** @param {Step[]} steps @returns {Drawing} */
 function line(steps) {
   const numbers = steps.map((step) => Number(step.value));
-  const marks = valueMarks(Math.min(...numbers), Math.max(...numbers));
-  const [low, high] = [marks[0][0], marks[marks.length - 1][0]];
+  const ticks = valueTicks(Math.min(...numbers), Math.max(...numbers));
+  const [low, high] = [ticks[0][0], ticks[ticks.length - 1][0]];
   /** @param {Step["value"]} value */
   const level = (value) => (Number(value) - low) / (high - low);
   return {
-    labels: marks.map(([value, text]) => [level(value), text]),
+    labels: ticks.map(([value, text]) => [level(value), text]),
     draw(x, y) {
       let [solid, dashed, area] = ["", "", ""];
       for (const [index, step] of steps.entries()) {
@@ -53,7 +53,7 @@ function line(steps) {
 
 /** @param {Step[]} steps @returns {Drawing} */
 function lanes(steps) {
-  const recent = [...new Set(steps.map((step) => shown(step.value)).reverse())];
+  const recent = [...new Set(steps.map((step) => formatValue(step.value)).reverse())];
   const names = recent.slice(0, recent.length > MAX_LANES ? MAX_LANES - 1 : MAX_LANES).sort();
   const labels = recent.length > MAX_LANES ? ["(others)", ...names] : names;
   /** @param {number} index */
@@ -64,7 +64,7 @@ function lanes(steps) {
       const half = Math.min(12, (y(0) - y(1)) / labels.length / 3);
       /** @param {Step} step */
       const bar = (step) => {
-        const middle = y(level(Math.max(0, labels.indexOf(shown(step.value)))));
+        const middle = y(level(Math.max(0, labels.indexOf(formatValue(step.value)))));
         return `M${x(step.from)} ${middle - half}h${Math.max(1, x(step.to) - x(step.from))}v${2 * half}H${x(step.from)}z`;
       };
       /** @param {boolean} assumed */
@@ -101,7 +101,7 @@ export function trendChart(scope) {
   let cursor = null;
   /** @type {{x: ToPixels, y: ToPixels, time: (pixels: number) => number} | null} */
   let scale = null;
-  const [plot, needle] = [svg("g"), svg("path.needle")];
+  const [plot, cursorLine] = [svg("g"), svg("path.needle")];
   const [readout, nothing] = [
     h("div.readout", { role: "status" }),
     h("div.empty", { hidden: true }),
@@ -110,11 +110,11 @@ export function trendChart(scope) {
   const events = {
     onpointermove: point,
     onpointerdown: point,
-    onpointerleave: (event) => event.pointerType === "mouse" && read(null),
-    onblur: () => read(null),
+    onpointerleave: (event) => event.pointerType === "mouse" && moveCursor(null),
+    onblur: () => moveCursor(null),
     onkeydown: press,
   };
-  const canvas = svg("svg", { role: "img" }, hatching(), plot, needle);
+  const canvas = svg("svg", { role: "img" }, hatching(), plot, cursorLine);
   const element = h(
     "div.trend",
     { tabindex: 0, role: "group", "aria-label": "Chart", ...events },
@@ -127,7 +127,7 @@ export function trendChart(scope) {
 
   /** @param {PointerEvent} event */
   function point(event) {
-    if (scale) read(scale.time(event.clientX - element.getBoundingClientRect().left));
+    if (scale) moveCursor(scale.time(event.clientX - element.getBoundingClientRect().left));
   }
 
   /** @param {KeyboardEvent} event */
@@ -135,23 +135,27 @@ export function trendChart(scope) {
     const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (!move || !data?.steps.length) return;
     event.preventDefault();
-    read(
+    moveCursor(
       (cursor === null ? data.steps.at(-1) : data.steps[indexAt(cursor) + move])?.from ?? cursor,
     );
   }
 
   /** @param {number | null} time */
-  function read(time) {
+  function moveCursor(time) {
     if (!data || !scale) return;
     cursor = time === null ? null : Math.max(data.from, Math.min(time, data.to));
-    needle.setAttribute(
+    cursorLine.setAttribute(
       "d",
       cursor === null ? "" : `M${scale.x(cursor)} ${scale.y(1)}V${scale.y(0)}`,
     );
     if (cursor === null) return patch(readout);
     const step = data.steps[indexAt(cursor)];
     const text = step?.to >= cursor ? (step.bad ?? withUnit(step.value, data.unit)) : "no value";
-    patch(readout, h("strong", text), h("span.dim", step?.assumed && "assumed, ", moment(cursor)));
+    patch(
+      readout,
+      h("strong", text),
+      h("span.dim", step?.assumed && "assumed, ", formatTime(cursor)),
+    );
     const left = scale.x(cursor) - readout.offsetWidth / 2;
     readout.style.left = `${Math.max(0, Math.min(left, element.clientWidth - readout.offsetWidth))}px`;
   }
@@ -190,7 +194,7 @@ export function trendChart(scope) {
         svg("path.grid", { d: `M${left} ${y(level)}H${right}` }),
         svg("text.y", { x: left - 0.7 * em, y: y(level) }, text),
       ]),
-      ...timeMarks(from, to, (right - left) / (7 * em)).flatMap(([time, text]) => [
+      ...timeTicks(from, to, (right - left) / (7 * em)).flatMap(([time, text]) => [
         svg("path.grid", { d: `M${x(time)} ${bottom}v5` }),
         svg("text.x", { x: x(time), y: bottom + 1.6 * em }, text),
       ]),
@@ -201,11 +205,11 @@ export function trendChart(scope) {
     );
     canvas.setAttribute(
       "aria-label",
-      `${count(values.length, "value")} from ${moment(from)} to ${moment(to)}`,
+      `${formatCount(values.length, "value")} from ${formatTime(from)} to ${formatTime(to)}`,
     );
     setText(nothing, "The store has no values from this time.");
     nothing.hidden = steps.length > 0;
-    read(cursor);
+    moveCursor(cursor);
   }
 
   scope.onResize(element, draw);

@@ -1,28 +1,28 @@
 // The types that the JSDoc comments share. Only the type checker reads this file.
-// `make lint` generates `Answers` from the API's OpenAPI description, into build/api.d.ts.
+// `make lint` generates `Responses` from the API's OpenAPI description, into build/api.d.ts.
 
-type GatewayInfo = Answers["GET /api/v1/gateway"];
+type GatewayInfo = Responses["GET /api/v1/gateway"];
 /** One line of the stream of changes. */
-type ChangesLine = Answers["GET /api/v1/changes"];
+type ChangesLine = Responses["GET /api/v1/changes"];
 type WorkerReport = ChangesLine["workers"][number];
-type WorkerDetails = Answers["GET /api/v1/workers/{path}"];
+type WorkerDetails = Responses["GET /api/v1/workers/{path}"];
 type WorkerEvent = WorkerDetails["events"][number];
-type TagPage = Answers["GET /api/v1/tags"];
+type TagPage = Responses["GET /api/v1/tags"];
 type Tag = TagPage["tags"][number];
 type WriteRule = NonNullable<Tag["write"]>;
-type TagHistory = Answers["GET /api/v1/bridges/{bridge}/tags/{tag}/history"];
-type WriteResult = Answers["POST /api/v1/bridges/{bridge}/tags/{tag}/write"];
-type Holds = Answers["GET /api/v1/holds"];
+type TagHistory = Responses["GET /api/v1/bridges/{bridge}/tags/{tag}/history"];
+type WriteResult = Responses["POST /api/v1/bridges/{bridge}/tags/{tag}/write"];
+type Holds = Responses["GET /api/v1/holds"];
 type Hold = Holds["holds"][number];
-type AuditPage = Answers["GET /api/v1/writes"];
-type StoreUsage = Answers["GET /api/v1/store"];
-type ConfigFile = Answers["GET /api/v1/config"];
-type ConfigSaved = Answers["PUT /api/v1/config"];
-type ConfigPreview = Answers["POST /api/v1/config/preview"];
+type AuditPage = Responses["GET /api/v1/writes"];
+type StoreUsage = Responses["GET /api/v1/store"];
+type ConfigFile = Responses["GET /api/v1/config"];
+type ConfigSaved = Responses["PUT /api/v1/config"];
+type ConfigPreview = Responses["POST /api/v1/config/preview"];
 type ConfigProblem = ConfigPreview["problems"][number];
-type ConfigVersions = Answers["GET /api/v1/config/versions"];
-type ConfigVersion = Answers["GET /api/v1/config/versions/{id}"];
-type PlanAnswer = Answers["GET /api/v1/plan"];
+type ConfigVersions = Responses["GET /api/v1/config/versions"];
+type ConfigVersion = Responses["GET /api/v1/config/versions/{id}"];
+type PlanAnswer = Responses["GET /api/v1/plan"];
 type Plan = NonNullable<PlanAnswer["plan"]>;
 
 /** The body of a failed request. Which fields it has depends on the route. */

@@ -36,7 +36,7 @@ export class VirtualList {
     this.#options = options;
     /** @type {Attributes} */
     const events = {
-      onscroll: () => this.#paint(false),
+      onscroll: () => this.#render(false),
       onkeydown: (event) => this.#press(event),
       onclick: (event) => this.#click(event),
     };
@@ -58,7 +58,7 @@ export class VirtualList {
     this.active = Math.max(0, Math.min(this.active, count - 1));
     this.#sheet.style.height = `${Math.min(count * this.#rowHeight, MAX_HEIGHT)}px`;
     if (this.#toReveal !== null && count && this.#rowHeight) this.goTo(this.#toReveal);
-    else this.#paint(true);
+    else this.#render(true);
   }
 
   /** Makes a row the active one and scrolls to it, once there are rows. @param {number} index */
@@ -66,23 +66,23 @@ export class VirtualList {
     this.#toReveal = this.count && this.#rowHeight ? null : index;
     if (this.#toReveal !== null) return;
     this.active = Math.max(0, Math.min(index, this.count - 1));
-    const [top, speed] = [this.active * this.#rowHeight, this.#speed()];
+    const [top, speed] = [this.active * this.#rowHeight, this.#scrollFactor()];
     const least = Math.ceil((top + this.#rowHeight - this.element.clientHeight) / speed);
     this.element.scrollTop = Math.min(Math.max(this.element.scrollTop, least), top / speed);
-    this.#paint(true);
+    this.#render(true);
   }
 
-  #speed() {
+  #scrollFactor() {
     const [full, view] = [this.count * this.#rowHeight, this.element.clientHeight];
     return full > MAX_HEIGHT ? (full - view) / (MAX_HEIGHT - view) : 1;
   }
 
   /** @param {boolean} refill */
-  #paint(refill) {
+  #render(refill) {
     if (!this.#rowHeight) return;
     const { make, fill, moved } = this.#options;
     const { scrollTop, clientHeight } = this.element;
-    const top = scrollTop * this.#speed();
+    const top = scrollTop * this.#scrollFactor();
     this.first = Math.max(0, Math.floor(top / this.#rowHeight) - SPARE_ROWS);
     this.end = Math.min(this.count, Math.ceil((top + clientHeight) / this.#rowHeight) + SPARE_ROWS);
 

@@ -2,13 +2,13 @@
 
 import { adviceFor } from "./advice.js";
 import { queryOf, request, route } from "./api.js";
-import { confirmed } from "./dialog.js";
+import { askToConfirm } from "./dialog.js";
 import { h, keyed, patch, setText } from "./dom.js";
-import { capital, errorSentence, moment, whole } from "./format.js";
+import { capitalize, errorSentence, formatInteger, formatTime } from "./format.js";
 import { icon } from "./icons.js";
 import { escapedPath, workerLink } from "./links.js";
 import { meterFigures } from "./meter.js";
-import { button, crumbs, heading, mark, notice, panel, table } from "./parts.js";
+import { breadcrumbs, button, heading, notice, panel, statusLabel, table } from "./parts.js";
 import { exists, isLive, reportOf } from "./reports.js";
 import { session } from "./session.js";
 import { askForToken } from "./signin.js";
@@ -19,14 +19,14 @@ const MAX_CHILDREN = 24;
 
 /** @type {Column<WorkerDetails["comparison"][number]>[]} */
 const COMPARISON = [
-  ["What", (row) => capital(row.what), "label"],
+  ["What", (row) => capitalize(row.what), "label"],
   ["Desired", (row) => row.desired, "text titled"],
   ["Observed", (row) => row.observed, "text titled"],
   ["", (row) => row.differs && h("span.differs", "≠ differs"), "tight"],
 ];
 /** @type {Column<WorkerEvent>[]} */
 const EVENTS = [
-  ["Time", (event) => moment(event.time_ms), "time"],
+  ["Time", (event) => formatTime(event.time_ms), "time"],
   ["Event", whatHappened, "tight"],
   [
     "Reason",
@@ -39,7 +39,7 @@ const EVENTS = [
 ];
 /** @type {Column<WorkerDetails["logs"][number]>[]} */
 const LOGS = [
-  ["Time", (line) => moment(line.time_ms), "time"],
+  ["Time", (line) => formatTime(line.time_ms), "time"],
   [
     "Level",
     (line) => h("span.level", { "data-level": line.level.toLowerCase() }, line.level),
@@ -51,8 +51,8 @@ const LOGS = [
 /** @param {WorkerEvent} event */
 function whatHappened(event) {
   if (event.kind === "state")
-    return h("span.past", mark(/** @type {Tone} */ (event.health), capital(event.state)));
-  const times = event.count > 1 && h("span.dim", `× ${whole(event.count)}`);
+    return h("span.past", statusLabel(/** @type {Tone} */ (event.health), capitalize(event.state)));
+  const times = event.count > 1 && h("span.dim", `× ${formatInteger(event.count)}`);
   return h("span.mark", icon("arrow"), h("code", event.action), times);
 }
 
@@ -78,7 +78,7 @@ function bridgeSwitch(scope, bridge, outcome) {
       h("p", effect),
       h("p.hint", "This is saved in the config file, so it also applies after a restart."),
     ];
-    if (!(await confirmed(`${verb} ${bridge}?`, text, verb, { tone }))) return;
+    if (!(await askToConfirm(`${verb} ${bridge}?`, text, verb, { tone }))) return;
     try {
       await request(route`bridges/${bridge}/state`, {
         method: "PUT",
@@ -110,7 +110,7 @@ function childCards(scope, path) {
     const degraded = children.filter((child) => reportOf(child)?.health === "degraded");
     more.hidden = children.length <= MAX_CHILDREN;
     show(more.hidden ? children : [...new Set([...degraded, ...children])].slice(0, MAX_CHILDREN));
-    setText(more, `See all ${whole(children.length)} in the tree`);
+    setText(more, `See all ${formatInteger(children.length)} in the tree`);
     element.hidden = !children.length;
   });
   return element;
@@ -166,7 +166,7 @@ export function workerView(scope, path) {
     !part && bridgeSwitch(scope, bridge, outcome),
   ];
   return [
-    heading([crumbs(["Overview", "#/"], ...above), part?.slice(1) ?? path], tools),
+    heading([breadcrumbs(["Overview", "#/"], ...above), part?.slice(1) ?? path], tools),
     outcome,
     h("section.panel.lead", statusCard("hero", path), advice(scope, path)),
     childCards(scope, path),

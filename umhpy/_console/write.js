@@ -2,9 +2,9 @@
 
 import { ApiError, request, route } from "./api.js";
 import { gatewayNow } from "./clock.js";
-import { confirmed } from "./dialog.js";
+import { askToConfirm } from "./dialog.js";
 import { h, patch } from "./dom.js";
-import { capital, duration, messageOf, shown, withUnit } from "./format.js";
+import { capitalize, formatDuration, formatValue, messageOf, withUnit } from "./format.js";
 import { icon } from "./icons.js";
 import { integer } from "./json.js";
 import { button, notice, panel } from "./parts.js";
@@ -23,7 +23,7 @@ const TONES = {
 /** @param {string} result */
 export const toneOfResult = (result) => TONES[result] ?? "neutral";
 
-function freshId() {
+function newRequestId() {
   // crypto.randomUUID is missing on plain HTTP.
   const bytes = crypto.getRandomValues(new Uint8Array(12));
   return `console-${Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("")}`;
@@ -36,7 +36,7 @@ function freshId() {
  * @param {Record<string, Value>} [body]
  * @returns {Promise<Pick<WriteResult, "result" | "reason">>}
  */
-async function resultOf(method, bridge, tag, body) {
+async function requestWrite(method, bridge, tag, body) {
   // A request to a frozen gateway would be carried out whenever it resumes.
   if (!isLive())
     return {
@@ -44,7 +44,7 @@ async function resultOf(method, bridge, tag, body) {
       reason: "there is no contact with the gateway, so nothing was sent",
     };
   try {
-    const options = { method, body: { ...body, id: freshId() }, timeout: 120_000 };
+    const options = { method, body: { ...body, id: newRequestId() }, timeout: 120_000 };
     return await request(route`bridges/${bridge}/tags/${tag}/write`, options);
   } catch (error) {
     if (error instanceof ApiError) {
@@ -59,11 +59,11 @@ async function resultOf(method, bridge, tag, body) {
   }
 }
 
-/** @param {Element} outcome @param {Parameters<typeof resultOf>} what */
+/** @param {Element} outcome @param {Parameters<typeof requestWrite>} what */
 async function send(outcome, ...what) {
   patch(outcome, notice("busy", "Waiting for the device…"));
-  const { result, reason } = await resultOf(...what);
-  patch(outcome, notice(toneOfResult(result), h("strong", `${capital(result)}: `), reason));
+  const { result, reason } = await requestWrite(...what);
+  patch(outcome, notice(toneOfResult(result), h("strong", `${capitalize(result)}: `), reason));
 }
 
 /** @param {string} bridge @param {string} tag @param {Element} outcome */
@@ -74,14 +74,15 @@ export async function clearHold(bridge, tag, outcome) {
     h("strong", tag),
     ` on ${bridge}. If the tag has a safe value, that is written.`,
   );
-  if (await confirmed("Clear the held value?", text, "Clear", { tone: "danger" }))
+  if (await askToConfirm("Clear the held value?", text, "Clear", { tone: "danger" }))
     await send(outcome, "DELETE", bridge, tag);
 }
 
 /** @param {WriteRule} rule */
 function effectOf({ mode, lease_ms }) {
   if (mode === "once") return "A command: it is sent once, and never repeated.";
-  if (lease_ms) return `The value is held for ${duration(lease_ms)}. Then the safe value returns.`;
+  if (lease_ms)
+    return `The value is held for ${formatDuration(lease_ms)}. Then the safe value returns.`;
   return "The value is held: it is written again whenever the device differs, until it is cleared.";
 }
 
@@ -98,7 +99,7 @@ function limitsOf({ min, max }, unit) {
  * @param {WriteRule} write
  * @param {string} unit
  */
-function typedValue(text, write, unit) {
+function parseInput(text, write, unit) {
   if (write.kind === "text") return text;
   const typed = text.trim().replace("−", "-");
   const digits = typed.match(/^([+-]?\d+)(\.0*)?$/)?.[1];
@@ -127,14 +128,14 @@ function writeForm({ bridge, name, display_name, unit }, write, lastValue, done)
         "select",
         { required: true },
         h("option", { value: "" }, "Choose…"),
-        choices.map((each, n) => h("option", { value: n }, shown(each))),
+        choices.map((each, n) => h("option", { value: n }, formatValue(each))),
       )
     : h("input", { required: write.kind !== "text", autocomplete: "off", spellcheck: "false" });
   const outcome = h("div.outcome");
   let isBusy = false;
 
   /** Runs the action unless another is still running. @param {() => Promise<void>} action */
-  async function alone(action) {
+  async function runExclusive(action) {
     if (isBusy) return;
     isBusy = true;
     try {
@@ -149,7 +150,7 @@ function writeForm({ bridge, name, display_name, unit }, write, lastValue, done)
   }
 
   async function submit() {
-    const value = choices ? choices[Number(input.value)] : typedValue(input.value, write, unit);
+    const value = choices ? choices[Number(input.value)] : parseInput(input.value, write, unit);
     /** @param {string} label @param {Value | null | undefined} each */
     const side = (label, each) => h("div", h("span.dim", label), h("strong", withUnit(each, unit)));
     const content = [
@@ -157,7 +158,7 @@ function writeForm({ bridge, name, display_name, unit }, write, lastValue, done)
       h("div.change", side("Last read", lastValue()), icon("arrow"), side("New", value)),
       h("p.hint", effectOf(write)),
     ];
-    if (!(await confirmed("Write to the device?", content, "Write"))) return;
+    if (!(await askToConfirm("Write to the device?", content, "Write"))) return;
     // The timestamp makes a command expire if a frozen gateway only reads it much later.
     const command = { value, timestamp_ms: Math.floor(gatewayNow()) };
     await send(outcome, "POST", bridge, name, write.mode === "once" ? command : { value });
@@ -166,7 +167,7 @@ function writeForm({ bridge, name, display_name, unit }, write, lastValue, done)
   /** @param {SubmitEvent} event */
   function onsubmit(event) {
     event.preventDefault();
-    alone(submit);
+    runExclusive(submit);
   }
 
   const limits = !choices && limitsOf(write, unit);
@@ -178,7 +179,7 @@ function writeForm({ bridge, name, display_name, unit }, write, lastValue, done)
       h("label.field", unit ? `New value in ${unit}` : "New value", input),
       h("button.primary", "Write…"),
       write.mode === "hold" &&
-        button("Clear hold…", () => alone(() => clearHold(bridge, name, outcome))),
+        button("Clear hold…", () => runExclusive(() => clearHold(bridge, name, outcome))),
     ),
     h("p.hint", limits && `A number ${limits}. `, effectOf(write)),
     outcome,

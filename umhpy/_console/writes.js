@@ -2,9 +2,16 @@
 
 import { gatewayNow } from "./clock.js";
 import { h, setText } from "./dom.js";
-import { capital, duration, moment, NONE, shown, whole } from "./format.js";
-import { keepOptions, tagLink } from "./links.js";
-import { bridgeSelect, button, heading, mark, panel, table } from "./parts.js";
+import {
+  capitalize,
+  formatDuration,
+  formatInteger,
+  formatTime,
+  formatValue,
+  NONE,
+} from "./format.js";
+import { saveOptionsInUrl, tagLink } from "./links.js";
+import { bridgeSelect, button, heading, panel, statusLabel, table } from "./parts.js";
 import { mayWrite } from "./session.js";
 import { clearHold, toneOfResult } from "./write.js";
 
@@ -17,15 +24,19 @@ const tagCell = ({ bridge, tag }) =>
 
 /** @type {Column<AuditPage["writes"][number]>[]} */
 const AUDIT = [
-  ["Time", (entry) => moment(entry.time_ms), "time"],
+  ["Time", (entry) => formatTime(entry.time_ms), "time"],
   ["Tag", tagCell, "name tight"],
-  ["Old", (entry) => shown(entry.old), "number"],
+  ["Old", (entry) => formatValue(entry.old), "number"],
   [
     "New",
-    (entry) => (entry.new == null ? h("span.dim", "clear") : h("strong", shown(entry.new))),
+    (entry) => (entry.new == null ? h("span.dim", "clear") : h("strong", formatValue(entry.new))),
     "number",
   ],
-  ["Result", ({ result }) => result && mark(toneOfResult(result), capital(result)), "tight"],
+  [
+    "Result",
+    ({ result }) => result && statusLabel(toneOfResult(result), capitalize(result)),
+    "tight",
+  ],
   ["Reason", (entry) => entry.reason, "text wide"],
   ["Source", (entry) => h("span", { title: entry.id && `id ${entry.id}` }, entry.source), "tight"],
 ];
@@ -33,7 +44,7 @@ const AUDIT = [
 /** @param {Hold} hold */
 function leaseOf({ lease_until_ms }) {
   const left = lease_until_ms === null ? 0 : lease_until_ms - gatewayNow();
-  return left > 0 ? `${duration(left)} left` : NONE;
+  return left > 0 ? `${formatDuration(left)} left` : NONE;
 }
 
 /** @param {Scope} scope @param {() => string} bridgeOf */
@@ -46,10 +57,10 @@ function holdsPanel(scope, bridgeOf) {
   const holds = table(
     [
       ["Tag", tagCell, "name wide"],
-      ["Held value", (hold) => h("strong", shown(hold.value)), "number"],
-      ["Requested", (hold) => moment(hold.timestamp_ms), "number"],
+      ["Held value", (hold) => h("strong", formatValue(hold.value)), "number"],
+      ["Requested", (hold) => formatTime(hold.timestamp_ms), "number"],
       ["Lease", leaseOf, "number"],
-      ["Writes", (hold) => whole(hold.writes), "number"],
+      ["Writes", (hold) => formatInteger(hold.writes), "number"],
       ["", (hold) => mayWrite(hold.bridge) && clear(hold), "control slack"],
     ],
     "No value is being held.",
@@ -60,7 +71,10 @@ function holdsPanel(scope, bridgeOf) {
     const { holds: all } = await scope.get("holds");
     const held = all.filter((hold) => hold.value != null && [hold.bridge, ""].includes(bridgeOf()));
     holds.show(held.slice(0, MAX_HOLDS));
-    setText(more, held.length > MAX_HOLDS ? `The first ${MAX_HOLDS} of ${whole(held.length)}` : "");
+    setText(
+      more,
+      held.length > MAX_HOLDS ? `The first ${MAX_HOLDS} of ${formatInteger(held.length)}` : "",
+    );
   });
   return { element: panel("Held values", [outcome, holds], more), reset: poll.wake };
 }
@@ -72,13 +86,13 @@ function auditPanel(scope, bridgeOf) {
   /** Where the next older page begins. @type {number | null} */
   let next = null;
   /** @param {number[]} to */
-  function turn(to) {
+  function goToPage(to) {
     starts = to;
     next = null;
     poll.wake();
   }
-  const newer = button("Newer", () => turn(starts.slice(0, -1)), "small");
-  const older = button("Older", () => next && turn([...starts, next]), "small");
+  const newer = button("Newer", () => goToPage(starts.slice(0, -1)), "small");
+  const older = button("Older", () => next && goToPage([...starts, next]), "small");
   const log = table(AUDIT, "Nothing has been written.", (entry) => entry.seq);
   const poll = scope.poll(2000, async () => {
     const asked = starts;
@@ -93,7 +107,7 @@ function auditPanel(scope, bridgeOf) {
     [newer.disabled, older.disabled] = [!starts.length, !next];
     log.show(writes.slice(0, PAGE));
   });
-  return { element: panel("Audit log", log, newer, older), reset: () => turn([]) };
+  return { element: panel("Audit log", log, newer, older), reset: () => goToPage([]) };
 }
 
 /** @param {Scope} scope @param {URLSearchParams} options */
@@ -102,7 +116,7 @@ export function writesView(scope, options) {
   const panels = [holdsPanel(scope, () => bridge), auditPanel(scope, () => bridge)];
   const choice = bridgeSelect(scope, bridge, (name) => {
     bridge = name;
-    keepOptions({ bridge });
+    saveOptionsInUrl({ bridge });
     for (const each of panels) each.reset();
   });
   return [heading("Writes", choice), ...panels.map((each) => each.element)];

@@ -50,7 +50,7 @@ def test_a_report_counts_from_when_it_was_written_not_from_when_it_came(console)
     # The gateway's clock is decades off, which must not matter.
     feed(1000, "first", store=0)
     console.expect_state("instance", "Running", "first")
-    console.expect_state("store", "Unknown", "run out")
+    console.expect_state("store", "Unknown", "has expired")
     console.expect_state("instance", "Unknown")
     feed(1001, "it lay in a buffer")
     assert page.evaluate("document.title") == "Unknown · edge1"
