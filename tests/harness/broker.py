@@ -1,4 +1,4 @@
-"""mosquitto, and mosquitto_sub to see what arrives."""
+"""Runs mosquitto as the broker, and mosquitto_sub to record what it receives."""
 
 import getpass
 import json
@@ -35,17 +35,8 @@ class Subscriber:
         self._process = subprocess.Popen(
             [
                 *("mosquitto_sub", "-h", "127.0.0.1", "-p", str(port), "-V", "5", "-q", "1"),
-                *(
-                    "-t",
-                    "umh/#",
-                    "-t",
-                    "replies/#",
-                    "-t",
-                    "ready",
-                    "--retain-as-published",
-                    "-F",
-                    "%r %t %p",
-                ),
+                *("-t", "umh/#", "-t", "replies/#", "-t", "ready"),
+                *("--retain-as-published", "-F", "%r %t %p"),
             ],
             stdout=self._file,
         )
@@ -53,7 +44,7 @@ class Subscriber:
         until(lambda: self.messages("ready"))
 
     def messages(self, part=""):
-        """All messages so far whose topic holds `part`."""
+        """Returns all messages so far whose topic contains `part`."""
         data = os.pread(self._file.fileno(), 1 << 26, self._offset)
         for line in data.split(b"\n")[:-1]:
             self._offset += len(line) + 1
@@ -65,7 +56,7 @@ class Subscriber:
         return [message.payload for message in self.messages(end) if message.topic.endswith(end)]
 
     def values(self, end):
-        """The values on the topic that ends with `end`; None where it was cleared."""
+        """Returns the values on topics that end with `end`, with None for an empty payload."""
         return [payload and payload["value"] for payload in self.payloads(end)]
 
     def last(self, end):
@@ -88,7 +79,7 @@ class Broker:
         self._subscribers = []
 
     def start(self, *settings, general=(), allow_anonymous=True):
-        """Leaves mosquitto's defaults alone, Nagle and all, but for the queue of a subscriber."""
+        """Keeps mosquitto's defaults, including Nagle's algorithm, except for longer queues."""
         lines = [
             "per_listener_settings true",
             f"user {getpass.getuser()}",
@@ -116,7 +107,7 @@ class Broker:
         )
 
     def log(self):
-        return (self.folder / "mosquitto.log").read_text()
+        return (self.folder / "mosquitto.log").read_text(errors="replace")
 
     def subscribe(self):
         path = self.folder / f"subscriber-{uuid.uuid4().hex}"
@@ -124,7 +115,7 @@ class Broker:
         return self._subscribers[-1]
 
     def retained(self):
-        """What a client that connects now is told, by topic."""
+        """Returns the retained payloads by topic."""
         messages = self.subscribe().messages("umh/")
         self._subscribers.pop().close()
         return {message.topic: message.payload for message in messages if message.retain}

@@ -1,4 +1,4 @@
-"""Loading configs in this process, which is quicker where there are many."""
+"""Loads configs in the test's own process, which is quicker than running `umhpy check`."""
 
 import pytest
 
@@ -17,7 +17,7 @@ def loaded(path, text=None):
 
 
 def problems(path, text=None):
-    """The lines that the user is shown, without the folder."""
+    """Returns the error lines that the user would see, without the folder in their paths."""
     with pytest.raises(BadConfig) as raised:
         loaded(path, text)
     return str(raised.value).replace(f"{path.parent}/", "").split("\n")

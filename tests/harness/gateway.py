@@ -1,5 +1,6 @@
-"""`umhpy run` in a process of its own, seen through its API."""
+"""`umhpy run` in a process of its own, which the test observes through the HTTP API."""
 
+import http.client
 import json
 import os
 import subprocess
@@ -17,7 +18,7 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def umhpy(*arguments, env=None, **options):
-    """Runs a command to its end. Whatever the outcome, it must not be a traceback."""
+    """Runs a command to its end, and asserts that it printed no traceback."""
     done = subprocess.run(
         [UMHPY, *map(str, arguments)],
         capture_output=True,
@@ -43,11 +44,14 @@ class Gateway:
     def write(self, **sections):
         """Saves the config, with these top-level keys replaced."""
         self.config |= sections
-        self.path.write_text(yaml.safe_dump(self.config, sort_keys=False))
+        # A running gateway must never read a file that is only half written.
+        draft = self.folder / "umhpy.yaml.draft"
+        draft.write_text(yaml.safe_dump(self.config, sort_keys=False))
+        draft.replace(self.path)
         return self
 
     def start(self, *flags, write=True, **sections):
-        """Returns once the API answers. Without `sections`, a file that is there stays as it is."""
+        """Returns once the API answers. Without `sections`, an existing config is kept."""
         if sections or (write and not self.path.exists()):
             self.write(**sections)
         with (self.folder / "gateway.log").open("ab") as log:
@@ -67,10 +71,10 @@ class Gateway:
             self.process.wait()
 
     def log(self):
-        return (self.folder / "gateway.log").read_text()
+        return (self.folder / "gateway.log").read_text(errors="replace")
 
     def request(self, route, method="GET", token=None, body=None):
-        """The status and the JSON answer; 0 and None if nobody listens."""
+        """Returns the status and the parsed body, or 0 and None without a whole response."""
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(self.url + route, data, headers, method=method)
@@ -80,11 +84,11 @@ class Gateway:
         except urllib.error.HTTPError as error:
             with error:
                 return error.code, json.load(error)
-        except OSError:
+        except (OSError, http.client.IncompleteRead):
             return 0, None
 
     def fetch(self, route, **headers):
-        """The status, headers and body of a GET."""
+        """Returns the status, headers and raw body of a GET."""
         request = urllib.request.Request(self.url + route, headers=headers)
         try:
             response = _DIRECT.open(request, timeout=30)
@@ -98,7 +102,7 @@ class Gateway:
         return (self.folder / "data" / "token").read_text().strip()
 
     def put(self, tag, value=None, *, bridge="press", **keys):
-        """Writes over HTTP, and gives the result payload. With no value it clears."""
+        """Writes a tag over HTTP, and returns the result. Without a value it clears the hold."""
         route = f"/api/v1/bridges/{bridge}/" + (f"tags/{tag}/write" if tag else "write")
         method = "DELETE" if tag and value is None else "POST"
         body = keys if value is None else {"value": value, **keys}
@@ -113,26 +117,32 @@ class Gateway:
         return self.workers().get(path, {}).get("health")
 
     def wait_for(self, path, health, saying="", within=20.0):
-        """The worker's report, once it has this health (or state) and its reason holds `saying`."""
+        """Returns the worker's report once it has this health or state, and `saying` in it."""
+
+        def current():
+            # The API closes its connections when its config changes.
+            _, body = self.request("/api/v1/workers")
+            return body and next((w for w in body["workers"] if w["path"] == path), None)
 
         def report():
-            found = self.workers().get(path)
+            found = current()
             matches = found and health in (found["health"], found["state"])
             return matches and saying in found["reason"] and found
 
-        return until(report, within, lambda: f"{self.workers().get(path)}\n{self.log()}")
+        return until(report, within, lambda: f"{current()}\n{self.log()}")
 
     def green(self, within=30.0):
+        """Waits until the instance is healthy."""
         self.wait_for("instance", "healthy", within=within)
         return self
 
     def tags(self, bridge=None):
-        """Each tag's entry by its name."""
+        """Returns each tag's entry by its name."""
         entries = self.request("/api/v1/tags")[1]["tags"]
         return {entry["name"]: entry for entry in entries if bridge in (None, entry["bridge"])}
 
     def values(self, bridge=None):
-        """The values of the tags that have been read, and are not bad."""
+        """Returns the values of the tags that have been read and are not bad."""
         return {
             name: tag["value"]
             for name, tag in self.tags(bridge).items()

@@ -39,7 +39,7 @@ def crc(data):
 class Plc:
     """Tables are dicts by address; a value may be a function. Set `behave` to misbehave.
 
-    `behave(request)` gives the bytes to send, or None for silence. It may sleep.
+    `behave(request)` returns the bytes to send, or None for silence. It may sleep.
     """
 
     def __init__(self, framing="tcp", serial_path=None):
@@ -59,13 +59,13 @@ class Plc:
         self._stop = threading.Event()
 
     def bridge(self, tags, *, read=None, **connection):
-        """A bridge's config for this device."""
+        """Returns a bridge's config for this device."""
         connection = {"url": self.url, **connection}
         read = {"interval": "100ms"} if read is None else read
         return {"protocol": "modbus", "connection": connection, "read": read, "tags": tags}
 
     def counter(self, address=0):
-        """Makes a register count its reads. Gives the list of when each number was served."""
+        """Makes a register count its reads. Returns the list of the times of those reads."""
         served = []
 
         def next_number():
@@ -160,8 +160,11 @@ class Plc:
         self._threads.append(thread)
 
     def _readable(self, source):
+        # select() fails for descriptors from 1024 up, which a long test run can reach.
+        poller = select.poll()
+        poller.register(source, select.POLLIN)
         while not self._stop.is_set():
-            if select.select([source], [], [], 0.05)[0]:
+            if poller.poll(50):
                 return True
         return False
 
@@ -187,7 +190,7 @@ class Plc:
             os.close(each)
 
     def _size(self, data):
-        """Of the first frame, or more than there is."""
+        """Returns the size of the first frame, or more than `len(data)` if that is unknown."""
         if len(data) < 8:
             return 8
         if self._framing == "tcp":

@@ -1,4 +1,4 @@
-"""A stranger's plugin, whose device does what a test tells it."""
+"""Installs a third-party plugin whose device follows a script that the test sets."""
 
 import json
 import shutil
@@ -8,7 +8,7 @@ PLUGIN = Path(__file__).parent.parent / "peers" / "scripted_plugin.py"
 
 
 def install(gateway, name, **modules):
-    """Puts a distribution with these entry points on the gateway's path, and gives its folder."""
+    """Puts a distribution with these entry points on the gateway's path, and returns its folder."""
     site = gateway.folder / "site"
     info = site / f"{name}-1.0.dist-info"
     info.mkdir(parents=True)
@@ -20,11 +20,12 @@ def install(gateway, name, **modules):
 
 
 class Script:
-    """What the plugin's device does, and what has been done to it."""
+    """Sets how the plugin's device behaves, and counts the calls of its driver."""
 
     def __init__(self, gateway):
         self.folder = install(gateway, "scripted", broken="nowhere", scripted="scripted_plugin")
         shutil.copy(PLUGIN, self.folder)
+        (self.folder / "calls").touch()
         self.set(values={"a": 1, "b": "two"})
 
     def set(self, **keys):

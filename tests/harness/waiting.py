@@ -1,4 +1,4 @@
-"""Waiting on conditions, and ports to wait at."""
+"""Waiting for conditions, and reserving ports."""
 
 import socket
 import threading
@@ -11,20 +11,25 @@ _BLOCK_SIZE = 100
 
 
 def until(condition, within=20.0, explain=None):
-    """The condition's first true value."""
+    """Returns the condition's first true value. `explain()` adds to the message of a timeout."""
     deadline, pause = time.monotonic() + within, 0.02
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"not within {within} s: {explain and explain()}"
-        # Asking costs CPU, which the tests that run beside this one need.
+    while True:
+        # The clock is read first, so a stall during the check cannot fail it on an old result.
+        is_late = time.monotonic() > deadline
+        if value := condition():
+            return value
+        assert not is_late, f"not within {within} s: {explain and explain()}"
+        # Each check costs CPU, which the tests that run in parallel need.
         time.sleep(pause := min(pause * 1.2, 0.1))
-    return value
 
 
 def holds_for(seconds, condition):
+    """Asserts the condition repeatedly, from now until `seconds` have passed."""
     deadline = time.monotonic() + seconds
+    assert condition()
     while time.monotonic() < deadline:
-        assert condition()
         time.sleep(0.06)
+        assert condition()
 
 
 def _can_bind(port):
@@ -64,7 +69,7 @@ def free_port():
 
 
 def is_alive(pid):
-    """One that has ended, and that nobody has waited for, is not."""
+    """A zombie process does not count as alive."""
     try:
         return Path(f"/proc/{int(pid)}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except OSError:
