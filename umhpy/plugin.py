@@ -11,6 +11,7 @@ from umhpy._plugin.model import Duration, FilePath, Integer, Model
 from umhpy._plugin.output import Output, OutputSettings, Received, Refusal, Session
 from umhpy._plugin.step import Step, StepContext, StepFailed
 from umhpy._plugin.tag import Tag
+from umhpy._plugin.tag_list import TagListColumn
 from umhpy._plugin.writing import ValueType
 
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "Tag",
     "TagError",
     "TagInfo",
+    "TagListColumn",
     "TagState",
     "Tags",
     "Value",

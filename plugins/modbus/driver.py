@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from umhpy.plugin import DeviceError, Driver, Findings, TagError, Value, ValueType
-from umhpy.plugins.modbus import exceptions, planner, writer
+from umhpy.plugins.modbus import exceptions, planner, tag_list, writer
 from umhpy.plugins.modbus.browse import BrowseOptions, browse
 from umhpy.plugins.modbus.client import ModbusClient, longest_wait, time_on_line
 from umhpy.plugins.modbus.exceptions import BadReply, ExceptionResponse
@@ -19,12 +19,30 @@ _BUSY_TRIES = 3
 _BUSY_PAUSE = 0.05
 # The client keeps its own time, and knows better what to say. The gateway's is the backstop.
 _MARGIN = 0.5
+_EXAMPLE_BRIDGE = """\
+press:
+  protocol: modbus
+  connection:
+    url: tcp://127.0.0.1:502     # your PLC
+    unit_id: 1
+  read:
+    interval: 1s
+  tags:
+    # The number is the zero-based wire address: a manual's 40001 is mostly holding:0.
+    cycles: {address: "holding:0", type: uint16}
+    temperature: {address: "holding:1", type: int16, scale: 0.1, unit: °C}
+    running: {address: "coil:0"}
+"""
 _ANY_REGISTER = Span("holding", 0, 1)
 
 
 class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
     settings_model = ModbusSettings
     tag_model = ModbusTag
+    tag_list_columns = tag_list.COLUMNS
+    overload_advice = "lengthen intervals, raise the baud rate, or merge requests with max_gap"
+    verify_advice = "lower max_block until they agree"
+    example_bridge = _EXAMPLE_BRIDGE
     browse_model = BrowseOptions
     schemes = ("tcp", "rtu", "ascii", "rtu+tcp", "ascii+tcp")
 

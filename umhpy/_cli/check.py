@@ -44,9 +44,11 @@ def main(arguments: argparse.Namespace) -> int:
     config = loaded(path, as_json=arguments.json, whole=True)
     bridges = [_bridge(spec) for spec in config.bridges.values()]
     loads: dict[str, float] = {}
-    for bridge in bridges:
-        if bridge["state"] == "active" and (load := bridge["load"]):
+    advice: dict[str, str] = {}
+    for spec, bridge in zip(config.bridges.values(), bridges, strict=True):
+        if spec.active and (load := bridge["load"]):
             loads[bridge["endpoint"]] = loads.get(bridge["endpoint"], 0) + load
+            advice[bridge["endpoint"]] = spec.driver.overload_advice
     links = [{"endpoint": name, "load": round(n, 4), "fits": n <= 1} for name, n in loads.items()]
     notes = list(dict.fromkeys(str(n) for spec in config.bridges.values() for n in spec.notes))
     notes += _idle_patterns(config, [tag["topic"] for each in bridges for tag in each["tags"]])
@@ -69,7 +71,7 @@ def main(arguments: argparse.Namespace) -> int:
     for note in notes:
         print(f"{paint('note', 'yellow')}: {note}")
     for endpoint, load in loads.items():
-        print(_line_verdict(endpoint, load))
+        print(_line_verdict(endpoint, load, advice[endpoint]))
     tags = count(sum(len(bridge["tags"]) for bridge in bridges), "tag")
     parts = f"{count(len(bridges), 'bridge')}, {tags}, {count(len(config.outputs), 'output')}"
     print(paint("ok", "green") + f": {parts}")
@@ -127,9 +129,8 @@ def _conversion(tag: Tag) -> str:
     )
 
 
-def _line_verdict(endpoint: str, load: float) -> str:
+def _line_verdict(endpoint: str, load: float, advice: str) -> str:
     used = f"{endpoint}: the requests and replies take {load:.0%} of the line's time"
-    advice = "lengthen intervals, raise the baud rate, or merge requests with max_gap"
     if load > 1:
         return paint(f"{used}, so it cannot carry them; {advice}", "red")
     if load > _TIGHT:

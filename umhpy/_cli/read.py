@@ -42,7 +42,7 @@ def main(arguments: argparse.Namespace) -> int:
             print(paint(sanitize(withheld), "red"))
         if differing:
             differ = f"block reads and single reads differ for {count(differing, 'tag')}"
-            print(paint(f"{differ}; lower max_block until they agree", "red"))
+            print(paint(f"{differ}; {spec.driver.verify_advice}", "red"))
         elif arguments.verify:
             same = sum(entry["verify"] == "same" for entry in entries)
             print(

@@ -1,6 +1,6 @@
 """The files that a config is made of."""
 
-import codecs
+import json
 import os
 import stat
 from collections.abc import Mapping
@@ -10,13 +10,6 @@ from umhpy._config.problems import Place, bad
 from umhpy._util.errors import format_error
 
 MAX_BYTES = 64 << 20
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 
 Stamp = tuple[int, ...] | None
 
@@ -108,19 +101,22 @@ class Files:
 
 
 def decode(data: bytes, file: str) -> str:
-    """Text as editors and spreadsheets save it: UTF-8, UTF-16, UTF-32 or Windows-1252."""
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
-    if not encoding and data[:2].count(0) == 1:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        try:
-            text = data.decode(encoding or "utf-8")
-        except UnicodeDecodeError:
-            # Some valid UTF-8 beside the fault means a damaged file, not an older encoding.
-            if encoding or not data.decode("utf-8", "ignore").isascii():
-                raise
-            text = data.decode("cp1252")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise bad(Place(file, line), "this is not valid text; save the file as UTF-8") from None
-    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    """Reads UTF-8, UTF-16, UTF-32 or Windows-1252, and turns every line ending into `\\n`."""
+    from bs4 import UnicodeDammit
+
+    # The first encoding that fits wins. Libraries that guess by statistics misread short files.
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "windows-1252"])
+    text = (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
+    if text and (
+        decoded.contains_replacement_characters or _is_garbled(data, decoded.original_encoding)
+    ):
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        raise bad(Place(file, line), "this is not valid text; save the file as UTF-8")
+    return text.lstrip("\ufeff").rstrip("\x1a")
+
+
+def _is_garbled(data: bytes, encoding: str | None) -> bool:
+    if encoding == "windows-1252":
+        # A UTF-8 file with one stray byte fits too, but then all its umlauts would be garbled.
+        return not data.decode(errors="ignore").isascii()
+    return not str(encoding).startswith("utf")

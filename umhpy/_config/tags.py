@@ -69,7 +69,7 @@ class TagGatherer:
     ) -> Gathered:
         found = Gathered({}, {}, [])
         origins: dict[str, _Written | ListedTag] = {}
-        for entry in self._entries(bridge, path, driver.tag_model, connection, found.notes):
+        for entry in self._entries(bridge, path, driver, connection, found.notes):
             tag = self._tag(driver.tag_model, entry)
             elements = tag.elements() if tag else ()
             self.count(len(elements) or 1, entry.place)
@@ -107,7 +107,7 @@ class TagGatherer:
         self,
         bridge: Map,
         path: str,
-        model: type[Tag],
+        driver: type[Driver[Any, Any]],
         connection: ConnectionSettings | None,
         notes: list[Problem],
     ) -> Iterator[_Written | ListedTag]:
@@ -116,16 +116,19 @@ class TagGatherer:
                 keys = {"address": keys} if isinstance(keys, str) else keys
                 yield _Written(name, keys, tags.place_of(name), f"{path}.tags.{name}")
         for name, sheet_name in self._list_names(bridge):
-            key, shown = (name, sheet_name, model), self._files.shown(name)
+            key, shown = (name, sheet_name, driver), self._files.shown(name)
             try:
                 if key not in self._lists:
-                    sheet = sheets.read(self._files.read(name), shown, sheet_name)
-                    self._lists[key] = TagList(sheet, shown, model.model_fields)
+                    rules = {column.key: column for column in driver.tag_list_columns}
+                    sheet = sheets.read(self._files.read(name), shown, sheet_name, rules)
+                    self._lists[key] = TagList(sheet, shown, driver.tag_model.model_fields, rules)
             except BadConfig as error:
                 self._validator.problems += error.problems
                 continue
             listed = self._lists[key]
-            self._validator.problems += [*listed.problems, *listed.conflicts(connection)]
+            self._validator.problems += listed.problems
+            if connection:
+                self._validator.problems += listed.conflicts(connection)
             if not (listed.tags or listed.problems):
                 self._validator.add_error(Place(shown, 1), "", "there is no tag below the header")
             notes += listed.notes

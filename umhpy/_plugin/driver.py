@@ -14,6 +14,7 @@ from umhpy._plugin.errors import TagError
 from umhpy._plugin.model import Duration, Model
 from umhpy._plugin.names import mapped
 from umhpy._plugin.tag import Tag
+from umhpy._plugin.tag_list import TagListColumn
 from umhpy._plugin.writing import ValueType
 
 Value = bool | int | float | str
@@ -168,6 +169,14 @@ class DriverBase(ABC, Generic[SettingsT, TagT]):
 
     settings_model: ClassVar[type[ConnectionSettings]] = ConnectionSettings
     tag_model: ClassVar[type[Tag]] = Tag
+    #: The tag list columns that this protocol adds, or reads in its own way.
+    tag_list_columns: ClassVar[Sequence[TagListColumn]] = ()
+    #: What `umhpy check` advises when the planned requests do not fit on the link.
+    overload_advice: ClassVar[str] = "lengthen the intervals, or read fewer tags"
+    #: What `umhpy read --verify` advises when `read` and `read_singly` disagree.
+    verify_advice: ClassVar[str] = "make the requests smaller until they agree"
+    #: An entry of `bridges`, as YAML. `umhpy init` writes that of the first driver that has one.
+    example_bridge: ClassVar[str] = ""
     #: For `umhpy browse`: the schemes of the `url` setting, and the command's further options.
     schemes: ClassVar[tuple[str, ...]] = ()
     browse_model: ClassVar[type[Model]] = Model

@@ -25,5 +25,7 @@ def test_a_row_whose_only_text_is_hidden_under_an_empty_merged_cell_is_blank():
         book.active.append(row)
     book.active.merged_cells.add("C2:C3")
     book.save(file)
-    listed = TagList(sheets.read(file.getvalue(), "t.xlsx", None), "t.xlsx", ["address", "unit"])
+    listed = TagList(
+        sheets.read(file.getvalue(), "t.xlsx", None, {}), "t.xlsx", ["address", "unit"], {}
+    )
     assert ([tag.name for tag in listed.tags], listed.problems) == (["a"], [])

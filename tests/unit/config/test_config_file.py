@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.configs import REGISTRY, loaded, problems
+from umhpy._config.files import decode
 from umhpy._config.offline import OfflineHours
 from umhpy._config.problems import BadConfig
 from umhpy._config.schema import schema
@@ -57,6 +58,19 @@ def test_a_config_saved_by_another_editor_reads_the_same(path, data):
     assert other.fingerprint == clean.fingerprint
     assert other.tags["temperature"].unit == "°C"
     assert other.topic("temperature") == "umh/v1/acme/koln/press/_raw/temperature"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("text", ["", "a;Ж\n", "a: 温度 € °C\n"])
+def test_unicode_is_decoded_exactly_however_short_the_file_is(text, mark, encoding):
+    assert decode((mark + text).encode(encoding), "f") == text
+
+
+@pytest.mark.parametrize("data", ["a: °C\nb: ".encode() + b"\xb0C\n", b"a: b\nc: \x81\x8d\n"])
+def test_a_file_that_fits_no_single_encoding_is_refused_with_its_line(data):
+    with pytest.raises(BadConfig, match="f:2: this is not valid text"):
+        decode(data, "f")
 
 
 @pytest.mark.parametrize(

@@ -101,13 +101,13 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, form):
     assert meaning(config_for(tmp_path, FORMS[form])) == MEANT
 
 
-def test_what_is_passed_over_is_noted(tmp_path):
+def test_what_is_ignored_is_noted(tmp_path):
     rows = [["A title"], [*ROWS[0], "Drawing"], ["# spare"], [*ROWS[1], "E-12"]]
     notes = loaded(config_for(tmp_path, text(rows))).bridges["b"].notes
     assert [note.cause for note in notes] == [
-        "row 1 is above the header, and is taken for a title",
-        "row 3 is taken for a comment",
-        'row 2 has columns that are passed over: "Drawing"',
+        "row 1 is skipped, because it is above the header",
+        "row 3 is skipped as a comment",
+        'row 2 has columns that are ignored: "Drawing"',
     ]
 
 
@@ -177,12 +177,12 @@ def test_the_file_itself_shows_its_decimal_mark(tmp_path, data, scale):
 @pytest.mark.parametrize(
     ("data", "saying"),
     [
-        ("name;address;scale\na;40001;1,000", "may be two numbers; write 1000 or 1"),
+        ("name;address;scale\na;40001;1,000", "or a decimal mark; write 1000 or 1"),
         (
             "name,address,formula\na,40001,\nb,40002,x*2",
             'row 3, column "formula": formulas are never',
         ),
-        ("name,address,Gain\na,40001,10", "may bear on the value"),
+        ("name,address,Gain\na,40001,10", "some vendors multiply"),
         ("name,address,data typo\na,40001,float", "rename it to type"),
         ("name,address,register\na,40001,40002", 'differs from "address"'),
         ("name,address,offset\na,40001,0\nb,40002,1", "runs in step with the address"),
@@ -199,10 +199,10 @@ def test_the_file_itself_shows_its_decimal_mark(tmp_path, data, scale):
         ("name,address (hex),type,array\na,0010,bool,2", "no Modicon address"),
         ("name,address (hex)\na,12G", "must be a hex address"),
         ("name,address\na,0010\nb,0011H", "write 0010h or 10"),
-        ("name,address (octal)\na,40001", "in brackets may bear on the value"),
+        ("name,address (octal)\na,40001", "in brackets may affect the value"),
         ("name,address (0-based)\na,40001", "needs `addressing: zero-based`"),
         ("name,address,scale (%)\na,40001,10", "write (divide) or (multiply)"),
-        ("name,address,type (swapped)\na,40001,float", "in brackets may bear on the value"),
+        ("name,address,type (swapped)\na,40001,float", "in brackets may affect the value"),
         ("name,address,size (bits)\na,40001.2,3", "a bit field needs"),
         ("name,address,Scale Factor\na,40001,-2\nb,40002,1", "factors or powers of ten"),
         ("name,address,Scaling\na,40001,0\nb,40002,2", "factors or powers of ten"),
@@ -211,10 +211,10 @@ def test_the_file_itself_shows_its_decimal_mark(tmp_path, data, scale):
         ("name,address,Slave ID\na,40001,7", "says 7, but the bridge's unit_id is 1"),
         ("name,address,Ratio\na,40001,0.1", "add (multiply) or (divide)"),
         ("name,address,Coefficient\na,40001,10", "add (multiply) or (divide)"),
-        ("name,address,Precision\na,40001,2", "may bear on the value"),
+        ("name,address,Precision\na,40001,2", "may affect the value"),
         ("name,address,type,Encoding\na,40001,u16,BCD", 'differs from "type"'),
         ("name,address,Function\na,40001,04", "`table` says input"),
-        ("name,address,table,FC\na,40001,holding,04", '"table" names another'),
+        ("name,address,table,FC\na,40001,holding,04", "the row's table is holding"),
         ("name,address,FC\na,40001,01/03", "several tables"),
         ("name,address,FC\na,40001,43", "a function code that reads"),
         ("name,address,Write Mode,Write Max\na,40001,,5", "has a write limit"),
@@ -223,7 +223,7 @@ def test_the_file_itself_shows_its_decimal_mark(tmp_path, data, scale):
         ("name,address\n", "no tag below the header"),
         ("", "the file is empty"),
         (b"\xd0\xcf\x11\xe0 old", "save it as plain xlsx or CSV"),
-        (workbook(t=ROWS)[:-40], "no whole xlsx file"),
+        (workbook(t=ROWS)[:-40], "xlsx file is damaged"),
         (workbook(t=[ROWS[0], ["a", 40001, "Word", "=1/10"]]), "formula with no saved result"),
         (workbook(t=[ROWS[0], ["a", 40001, "Word", datetime.date(2024, 5, 1)]]), "into a date"),
         (workbook(t=[ROWS[0], ["a", 40001.1, "bool"]]), "bit 1 or bit 10"),

@@ -1,1 +1,15 @@
-"""Tag lists as people hold them: CSV, TSV and xlsx. docs/tag-lists.md states the rules."""
+"""Reads tag lists as people save them: CSV, TSV and xlsx. docs/tag-lists.md has the rules.
+
+A list goes from bytes to the keys of its tags, which `_config/tags.py` then validates exactly like
+tags in the YAML file:
+
+- `sheets` and `xlsx` turn the bytes into rows of text, and find the header row.
+- `columns` works out what each heading means.
+- `cells` and `numbers` convert single cells, and `rows` combines a row's cells into tag keys.
+- `ambiguities` finds what could be misread and shows only in a whole column.
+- `reader` runs these steps, and sorts each row into tags, problems or notes.
+- `export` writes a list, for `umhpy browse --write`.
+
+A driver adds the columns of its protocol through `TagListColumn`. Nothing is guessed: a column or
+cell that could change a value is either understood or refused, and whatever is ignored gets a note.
+"""

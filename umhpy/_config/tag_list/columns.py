@@ -1,17 +1,25 @@
-"""What a column's heading means."""
+"""Works out what each column of a tag list means from its heading.
+
+A column's *meaning* is a tag key such as `scale`, or a name such as `divider` that `rows.py` turns
+into tag keys. Its *hint* is what the heading says in brackets, such as `hex` in `Address (hex)`.
+"""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from umhpy._config.tag_list import hints
+from umhpy._plugin.tag_list import TagListColumn
 
-# Under each meaning, its headings without case, spaces and signs; the likeliest first.
+#: A driver's own columns, by meaning.
+Rules = Mapping[str, TagListColumn]
+
+# Each meaning's headings, without case, spaces and punctuation. The likeliest comes first.
+# A meaning that is a tag key applies only to protocols whose tags have that key.
 _HEADINGS = {
     "name": "name tagname tag variablename variable varname pointname point datapoint signalname "
     "signal parametername parameter symbol registername label bezeichnung",
-    "address": "address addr register registeraddress modbusaddress modbusregister startaddress "
+    "address": "address addr register registeraddress startaddress "
     "registernumber registerno reg tagaddress logicaladdress nodeid node adresse",
     "type": "type datatype dataformat format datentyp typ valuetype encoding",
     "unit": "unit units engunits engunit engineeringunits engineeringunit uom einheit",
@@ -19,12 +27,14 @@ _HEADINGS = {
     "description": "description desc comment comments note notes remark remarks beschreibung "
     "kommentar",
     "interval": "interval scanrate pollinterval pollrate pollinginterval updaterate",
-    "table": "table registertype regtype objecttype area",
     "order": "order byteorder wordorder",
-    "length": "length len size count quantity registers registercount words bytes",
+    "length": "length len size count quantity",
     "array": "array arraysize arraylength",
     "invalid": "invalid novalue",
     "enum": "enum enumeration",
+}
+# The same for the meanings that are not tag keys, which apply to every protocol.
+_OTHER_HEADINGS = {
     "divider": "divider divisor teiler",
     "bit": "bit bitnumber bitno bitoffset bitposition",
     "scaling": "scaling",
@@ -36,146 +46,206 @@ _HEADINGS = {
     "clamp_high": "clamphigh",
     "negate": "negatevalue negate",
     "formula": "formula expression equation calculation formel",
-    "device": "unitid slaveid slave deviceid slaveaddress",
-    "function": "functioncode readfunctioncode readfunction modbusfunction funccode fc function "
-    "funktionscode",
+    "device": "deviceid",
     "write_mode": "writemode",
     "write_min": "writemin writeminimum",
     "write_max": "writemax writemaximum",
 }
-#: Meanings that are no key of a tag, and are turned into keys.
-_DERIVED = {"name", "divider", "bit", "scaling", "negate", "formula", "device"} | {
-    f"{what}_{end}" for what in ("raw", "scaled", "clamp") for end in ("low", "high")
+_NEUTRAL_HINTS = {"", "dec", "decimal", "optional", "required"}
+_HEX = {"hex": "hexadecimal h 0x"}
+_DIVIDE = {"divide": "divideby dividedby divider divisor div / ÷ 1/x 1/n"}
+# For each column of numbers: its hints, with their other spellings. The hint "" changes nothing.
+_HINTS = {
+    "address": _HEX
+    | {
+        "zero-based": "0based zerobased base0 wire pdu",
+        "one-based": "1based onebased base1",
+        "": "register registers reg plc start",
+    },
+    "scale": _DIVIDE
+    | {
+        "multiply": "multiplyby multipliedby multiplier mult factor x * \xd7",
+        "10^n": "10^x 10^ x10^n exponent poweroften powerof10",
+    },
+    "divider": _DIVIDE,
+    "interval": {
+        "ms": "msec millisecond milliseconds",
+        "s": "sec secs second seconds",
+        "min": "minute minutes",
+        "h": "hour hours",
+    },
+    "invalid": _HEX,
+    "bit": {"": "015 0..15 031 0based zerobased"},
+    "offset": {"": "add added +"},
+    "deadband": {"": "abs absolute"},
+    "array": {"": "elements values"},
+    "length": {},
+    "bits": {},
 }
-#: Other such meanings, with the key that a protocol's tags must have for them.
-_NEEDS = {"function": "table", "write_mode": "write", "write_min": "write", "write_max": "write"}
-#: Two columns for one of these are no conflict: the likelier is taken.
-FOR_DISPLAY = {"name", "description", "unit"}
-# Kepware's, and others that have no bearing on a value. Access never makes a tag writable.
-_OF_NO_USE = {"respectdatatype", "clientaccess", "scaleddatatype", "access", "rw", "readwrite"}
-# One vendor multiplies by these, and the next divides.
-_EITHER_WAY = {"gain", "ratio", "coefficient", "coeff"}
-# Passing over such a column could give wrong values that look right.
-_BEARS_ON_VALUES = re.compile(
+#: If a list has two columns for one of these, the likelier heading wins and they need not agree.
+DISPLAY_ONLY = {"name", "description", "unit"}
+# Columns, mostly from Kepware, that cannot affect a value. Access never makes a tag writable.
+_IRRELEVANT = {"respectdatatype", "clientaccess", "scaleddatatype", "access", "rw", "readwrite"}
+# Some vendors multiply by these columns, and others divide.
+_AMBIGUOUS_FACTORS = {"gain", "ratio", "coefficient", "coeff"}
+# Ignoring a column with such a heading could give wrong values that look right.
+_MAY_AFFECT_VALUES = re.compile(
     r"scal|fa[ck]tor|^gain|multipl|divi[sd]|decimal(s|pl|po)|exponent|swap|endian|functioncode"
     r"|^(ct|pt|vt)?ratio$|coeff|precision|encoding"
 )
-_IMPLIED_HINTS = {"scanrate": "ms", "bytes": "bytes"}
 _BRACKETS = re.compile(r"[(\[].*[)\]]")
-_PASS_OVER = "or put # before the heading to have it passed over"
+_OR_IGNORE = "or put # before the heading to ignore the column"
 
 
 class SheetColumn(NamedTuple):
     position: int
     heading: str
-    #: What the heading has in brackets, in the usual spelling, such as `ms` or `hex`.
     hint: str = ""
 
 
-class Unwelcome(NamedTuple):
-    """A column that must be empty."""
+class RefusedColumn(NamedTuple):
+    """A column that is an error unless it is empty."""
 
     column: SheetColumn
-    advice: str
-    #: Cells that mean the same however the column is read.
+    reason: str
+    #: Cells that count as empty, because they mean the same however the column is read.
     harmless: frozenset[str] = frozenset()
 
 
-def _plain(heading: str) -> str:
+def _normalized(heading: str) -> str:
     return re.sub(r"[^a-z0-9]", "", _BRACKETS.sub("", heading[:200].lower()))
 
 
-def meanings(keys: Collection[str]) -> dict[str, str]:
-    """The meaning of each known heading, for a tag with these keys."""
-    known = {
-        heading: meaning
-        for meaning, headings in _HEADINGS.items()
-        if _NEEDS.get(meaning, meaning) in keys or meaning in _DERIVED
-        for heading in headings.split()
-    }
-    # In a vendor's table, Write says what the device allows, not what the gateway may do.
-    return known | {_plain(key): key for key in keys if key != "write"}
-
-
-def heading_for(meaning: str, cells: Sequence[str]) -> str | None:
-    headings = _HEADINGS[meaning].split()
-    found = (c for c in cells if _plain(c).removesuffix("hex").removesuffix("dec") in headings)
+def heading_for(meaning: str, cells: Sequence[str], rules: Rules) -> str | None:
+    """Returns the first cell that is a heading for `meaning`."""
+    own = rules[meaning].headings if meaning in rules else ()
+    headings = [*_HEADINGS[meaning].split(), *map(_normalized, own)]
+    found = (c for c in cells if _normalized(c).removesuffix("hex").removesuffix("dec") in headings)
     return next(found, None)
 
 
 class Header:
-    def __init__(self, cells: Sequence[str], keys: Collection[str]) -> None:
+    """Sorts the columns of a header row into those that are read, refused or ignored."""
+
+    def __init__(self, cells: Sequence[str], tag_keys: Collection[str], rules: Rules) -> None:
+        #: The columns that are read, by meaning.
         self.columns: dict[str, SheetColumn] = {}
-        self.unwelcome: list[Unwelcome] = []
-        #: Second columns for a meaning, which must agree with the first.
-        self.twins: list[tuple[str, SheetColumn]] = []
-        self.unused: list[SheetColumn] = []
-        self._known = meanings(keys)
-        found = [self._understand(SheetColumn(*each)) for each in enumerate(cells)]
+        #: Further columns for a meaning. Their cells must agree with those of the first.
+        self.duplicates: list[tuple[str, SheetColumn]] = []
+        self.refused: list[RefusedColumn] = []
+        self.ignored: list[SheetColumn] = []
+        self.rules = rules
+        self._meanings = _meanings(tag_keys, rules)
+        found = [self._identify(SheetColumn(*each)) for each in enumerate(cells)]
         for _, meaning, column in sorted(filter(None, found)):
             if self.columns.setdefault(meaning, column) is column:
                 continue
-            if meaning in FOR_DISPLAY:
-                self.unused.append(column)
+            if meaning in DISPLAY_ONLY:
+                self.ignored.append(column)
             else:
-                self.twins.append((meaning, column))
+                self.duplicates.append((meaning, column))
         if formula := self.columns.pop("formula", None):
-            advice = "formulas are never evaluated; use scale and offset, and empty this column"
-            self.unwelcome.append(Unwelcome(formula, advice))
-        for limit in () if "write_mode" in self.columns else ("write_min", "write_max"):
-            if limit in self.columns:
-                self.unused.append(self.columns.pop(limit))
+            reason = "formulas are never evaluated; use scale and offset, and empty this column"
+            self.refused.append(RefusedColumn(formula, reason))
+        if "write_mode" not in self.columns:
+            for limit in ("write_min", "write_max"):
+                while limit in self.columns:
+                    self.ignore(limit)
 
-    def _understand(self, column: SheetColumn) -> tuple[int, str, SheetColumn] | None:
-        """The heading's rank in likelihood, its meaning, and the column with its hint."""
-        known, plain = self._known, _plain(column.heading)
+    def ignore(self, meaning: str) -> None:
+        """Stops reading the column for `meaning`. A duplicate of it takes its place."""
+        self.ignored.append(self.columns.pop(meaning))
+        if duplicate := next((each for each in self.duplicates if each[0] == meaning), None):
+            self.duplicates.remove(duplicate)
+            self.columns[meaning] = duplicate[1]
+
+    def _identify(self, column: SheetColumn) -> tuple[int, str, SheetColumn] | None:
+        """Returns the heading's rank (0 is the likeliest), its meaning, and the hinted column."""
+        known, heading = self._meanings, _normalized(column.heading)
         bracketed = "".join(_BRACKETS.findall(column.heading[:200]))[1:-1]
-        if column.heading.startswith("#") or plain in _OF_NO_USE:
+        if column.heading.startswith("#") or heading in _IRRELEVANT:
             return None
         for suffix in ("hex", "dec", "ms", "bytes"):
-            if plain not in known and plain.removesuffix(suffix) in known:
-                plain, bracketed = plain.removesuffix(suffix), suffix
-        if plain in _EITHER_WAY and hints.understood("scale", bracketed):
-            plain = "scale"
-        if plain not in known:
-            self._unknown(plain, column)
+            if heading not in known and heading.removesuffix(suffix) in known:
+                heading, bracketed = heading.removesuffix(suffix), suffix
+        if heading in _AMBIGUOUS_FACTORS and _find_hint(self._hints("scale"), bracketed):
+            heading = "scale"
+        if heading not in known:
+            self._sort_unknown(heading, column)
             return None
-        meaning = known[plain]
-        hint = hints.understood(meaning, bracketed)
-        if hint is None and _hint_matters(meaning, bracketed):
-            self.unwelcome.append(Unwelcome(column, hints.advice(meaning)))
-        column = column._replace(hint=hint or _IMPLIED_HINTS.get(plain, ""))
-        return list(known).index(plain), "divider" if hint == "divide" else meaning, column
+        meaning = known[heading]
+        hints = self._hints(meaning)
+        hint = _find_hint(hints, bracketed)
+        if hint is None and self._brackets_matter(meaning, bracketed):
+            choices = " or ".join(f"({each})" for each in hints if each)
+            reason = "the text in brackets may affect the value, and is not understood; remove it"
+            reason += f", or write {choices}" if choices else ""
+            self.refused.append(RefusedColumn(column, reason))
+        if not hint and heading in hints:
+            hint = heading
+        elif not hint and heading == "scanrate":
+            hint = "ms"
+        meaning = "divider" if hint == "divide" else meaning
+        return list(known).index(heading), meaning, column._replace(hint=hint or "")
 
-    def _unknown(self, plain: str, column: SheetColumn) -> None:
-        meant = self._misspelt(plain)
-        if plain in _EITHER_WAY:
-            advice = (
-                "this column may bear on the value, and vendors differ on how; add (multiply) or "
-                f"(divide) to its heading, {_PASS_OVER}"
+    def _hints(self, meaning: str) -> dict[str, list[str]]:
+        hints = {hint: others.split() for hint, others in _HINTS.get(meaning, {}).items()}
+        if rule := self.rules.get(meaning):
+            for hint, spellings in (rule.hints or {}).items():
+                hints.setdefault(hint, []).extend(spellings)
+        return hints
+
+    def _brackets_matter(self, meaning: str, text: str) -> bool:
+        """In a column of words, such as the type, text in brackets is usually only a remark."""
+        rule, text = self.rules.get(meaning), text.lower()
+        if meaning in DISPLAY_ONLY or (rule and rule.hints is None):
+            return False
+        has_hints = meaning in _HINTS or bool(rule and rule.hints)
+        return has_hints or "hex" in text or bool(_MAY_AFFECT_VALUES.search(text))
+
+    def _sort_unknown(self, heading: str, column: SheetColumn) -> None:
+        meant = self._misspelling_of(heading)
+        if heading in _AMBIGUOUS_FACTORS:
+            reason = (
+                "some vendors multiply by this column and others divide; add (multiply) or "
+                f"(divide) to its heading, {_OR_IGNORE}"
             )
-            self.unwelcome.append(Unwelcome(column, advice, frozenset({"1", "1.0", "1,0"})))
-        elif "writ" not in plain and (meant or _BEARS_ON_VALUES.search(plain)):
-            rename = meant or "scale (which multiplies), divider, order or table"
-            advice = (
-                "this column may bear on the value, but its heading is not known; rename it "
-                f"to {rename}, {_PASS_OVER}"
+            self.refused.append(RefusedColumn(column, reason, frozenset({"1", "1.0", "1,0"})))
+        elif "writ" not in heading and (meant or _MAY_AFFECT_VALUES.search(heading)):
+            own_keys = [key for key in self.rules if key != "address" and key in self._meanings]
+            choices = ", ".join(["scale (which multiplies)", "divider", *own_keys])
+            reason = (
+                "this column may affect the value, but its heading is not understood; rename it "
+                f"to {meant or f'a known heading such as {choices}'}, {_OR_IGNORE}"
             )
-            self.unwelcome.append(Unwelcome(column, advice))
+            self.refused.append(RefusedColumn(column, reason))
         else:
-            self.unused.append(column)
+            self.ignored.append(column)
 
-    def _misspelt(self, plain: str) -> str | None:
-        # Two letters more than a short heading make another word, as in Hi Byte.
-        headings = [h for h in self._known if len(h) > 5 or abs(len(h) - len(plain)) < 2]
-        near = get_close_matches(plain, headings, n=1, cutoff=0.8) if len(plain) > 3 else []
-        meant = self._known[near[0]] if near else None
-        return None if meant in FOR_DISPLAY else meant
+    def _misspelling_of(self, heading: str) -> str | None:
+        # A short heading with two more letters is another word: Hi Byte is not a misspelt Byte.
+        known = [h for h in self._meanings if len(h) > 5 or abs(len(h) - len(heading)) < 2]
+        near = get_close_matches(heading, known, n=1, cutoff=0.8) if len(heading) > 3 else []
+        meant = self._meanings[near[0]] if near else None
+        return None if meant in DISPLAY_ONLY else meant
 
 
-def _hint_matters(meaning: str, text: str) -> bool:
-    """Beside cells that speak for themselves, as a type's do, a hint is most often a remark."""
-    if meaning in FOR_DISPLAY or meaning == "function":
-        return False
-    text = text.lower()
-    return hints.bears_on_numbers(meaning) or "hex" in text or bool(_BEARS_ON_VALUES.search(text))
+def _meanings(tag_keys: Collection[str], rules: Rules) -> dict[str, str]:
+    """Maps each known heading to its meaning, the likeliest heading first."""
+    usable = {key: text for key, text in _HEADINGS.items() if key in tag_keys or key == "name"}
+    known = {
+        heading: meaning
+        for meaning, headings in (usable | _OTHER_HEADINGS).items()
+        for heading in headings.split()
+    }
+    # In a vendor's list, a Write column says what the device allows, not what the gateway may do.
+    known |= {_normalized(key): key for key in tag_keys if key != "write"}
+    return known | {_normalized(h): rule.key for rule in rules.values() for h in rule.headings}
+
+
+def _find_hint(hints: Mapping[str, Sequence[str]], bracketed: str) -> str | None:
+    """Returns the hint that the text spells, "" if it changes nothing, or None if it is unknown."""
+    text = re.sub(r"^in |[\s_-]|\.$", "", bracketed.strip().lower())
+    if text in _NEUTRAL_HINTS:
+        return ""
+    return next((hint for hint, others in hints.items() if text in (hint, *others)), None)

@@ -1,4 +1,4 @@
-"""Writing a tag list that reads back the same, and is safe to open in a spreadsheet."""
+"""Writes a tag list that reads back the same, and is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -11,7 +11,8 @@ from umhpy._plugin.driver import Value
 _FORMULA = re.compile(r"'*[=+@\t\r-]")
 
 
-def unguarded(cell: str) -> str:
+def unescape_formula(cell: str) -> str:
+    """Removes the apostrophe that `as_cell` puts before text that looks like a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
@@ -28,5 +29,5 @@ def as_csv(tags: Mapping[str, Mapping[str, Value]]) -> bytes:
     writer.writerow(["name", *columns])
     for name, keys in tags.items():
         writer.writerow([as_cell(name), *(as_cell(keys.get(column, "")) for column in columns)])
-    # Without the mark, Excel takes it for the local code page.
+    # Without a byte order mark, Excel reads the file in the local code page.
     return text.getvalue().encode("utf-8-sig", "replace")

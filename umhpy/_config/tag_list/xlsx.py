@@ -1,8 +1,8 @@
-"""The cells of a workbook, as text.
+"""Reads the cells of an xlsx workbook as text.
 
-calamine reads them, ten times as fast as openpyxl. But it gives an empty cell for an error and
-for a formula that has no saved result, and it makes room for a sheet's whole rectangle. So the
-sheet's XML is searched for those first.
+calamine does the reading, ten times as fast as openpyxl. But it returns an empty cell for an error
+and for a formula with no saved result, and it allocates a sheet's whole bounding rectangle. So each
+sheet's XML is searched for those cases first.
 """
 
 import io
@@ -20,7 +20,7 @@ _CELL = rb"<(?:\w+:)?c "
 _POSITION = rb"""\br=["']([A-Z]{1,3})(\d{1,9})["']"""
 _FILLED = re.compile(_CELL + rb"[^>]*?" + _POSITION + rb"[^>/]*>")
 # Up to column Z and row 699,999, a sheet cannot be too large.
-_FAR_OUT = re.compile(rb"""r=["'][A-Z](?:[A-Z]|\d{7}|[7-9]\d{5})""")
+_DISTANT_CELL = re.compile(rb"""r=["'][A-Z](?:[A-Z]|\d{7}|[7-9]\d{5})""")
 _ERROR = re.compile(_CELL + rb"""(?=[^>]*\bt=["']e["'])([^>]*)>""")
 _FORMULA = re.compile(_CELL + rb"([^>]*)>\s*<(?:\w+:)?f[ >/](.*?)</(?:\w+:)?c>", re.DOTALL)
 _MERGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,9}):[A-Z]{1,3}(\d{1,9})["']""")
@@ -28,7 +28,7 @@ _HAS_RESULT = re.compile(rb"""<(?:\w+:)?v>[^<]|\bt=["']str["']""")
 
 
 class UnreadableCell(str):
-    """A cell that has no text to go by. It says why."""
+    """A cell that has no usable value. Its text is the reason."""
 
 
 class NumberCell(str):
@@ -36,7 +36,7 @@ class NumberCell(str):
 
 
 class Merge(NamedTuple):
-    """The left column of some merged cells, counted from 0, and their rows, counted from 1."""
+    """A range of merged cells: its left column (from 0), and its first and last row (from 1)."""
 
     position: int
     first: int
@@ -50,14 +50,16 @@ class Worksheet(NamedTuple):
 
 
 def sheets(data: bytes, file: str, wanted: str | None) -> list[Worksheet]:
-    """The rows of the wanted sheet, or of each visible one."""
+    """Returns the wanted sheet, or every visible sheet if none is named."""
     try:
         return _sheets(data, file, wanted)
     except (BadConfig, KeyboardInterrupt):
         raise
     except BaseException:
         # A damaged file can make the readers raise nearly anything, even a Rust panic.
-        raise bad(Place(file), "this is no whole xlsx file; save it as xlsx or CSV") from None
+        raise bad(
+            Place(file), "this xlsx file is damaged or incomplete; save it again as xlsx or CSV"
+        ) from None
 
 
 def _sheets(data: bytes, file: str, wanted: str | None) -> list[Worksheet]:
@@ -65,23 +67,26 @@ def _sheets(data: bytes, file: str, wanted: str | None) -> list[Worksheet]:
 
     archive = zipfile.ZipFile(io.BytesIO(data))
     if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED:
-        raise bad(Place(file), f"unpacked it is larger than {_MAX_UNPACKED >> 20} MiB")
-    parts = _parts(archive, hidden_too=bool(wanted))
-    if wanted and wanted not in parts:
-        raise bad(Place(file), f"there is no sheet {wanted}; {suggest(wanted, parts)}")
+        raise bad(Place(file), f"the unpacked workbook is larger than {_MAX_UNPACKED >> 20} MiB")
+    paths = _sheet_paths(archive, hidden_too=bool(wanted))
+    if wanted and wanted not in paths:
+        raise bad(Place(file), f"there is no sheet {wanted}; {suggest(wanted, paths)}")
     book, found = CalamineWorkbook.from_filelike(io.BytesIO(data)), []
-    for name in [wanted] if wanted else parts:
-        xml = archive.read(parts[name])
-        if _FAR_OUT.search(xml) and _area(xml) > _MAX_AREA:
-            cause = f"the sheet {name} spans more than {_MAX_AREA:,} cells; delete the stray ones"
+    for name in [wanted] if wanted else paths:
+        xml = archive.read(paths[name])
+        if _DISTANT_CELL.search(xml) and _area(xml) > _MAX_AREA:
+            cause = (
+                f"the sheet {name} spans more than {_MAX_AREA:,} cells; delete the cells far "
+                "outside the list"
+            )
             raise bad(Place(file), cause)
         values = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-        found.append(Worksheet(name, _rows(values, _faults(xml)), _merges(xml)))
+        found.append(Worksheet(name, _rows(values, _unreadable_cells(xml)), _merges(xml)))
     return found
 
 
-def _parts(archive: zipfile.ZipFile, *, hidden_too: bool) -> dict[str, str]:
-    """Where each sheet is in the archive, by its name."""
+def _sheet_paths(archive: zipfile.ZipFile, *, hidden_too: bool) -> dict[str, str]:
+    """Maps each sheet's name to its path in the archive."""
     from xml.etree.ElementTree import fromstring
 
     targets = {
@@ -115,29 +120,29 @@ def _merges(xml: bytes) -> list[Merge]:
     ]
 
 
-def _faults(xml: bytes) -> dict[int, dict[int, UnreadableCell]]:
-    """By row and column, counted from 0."""
+def _unreadable_cells(xml: bytes) -> dict[int, dict[int, UnreadableCell]]:
+    """Finds error cells and formulas with no saved result, by row and column (from 0)."""
     cells = []
     if b'"e"' in xml or b"'e'" in xml:
         cells += [(found[1], "shows an error, such as #REF!") for found in _ERROR.finditer(xml)]
     if re.search(rb"<f[ >/]", xml) or re.search(rb":f[ >/]", xml):
         unsaved = "is a formula with no saved result; open and save the file in a spreadsheet"
         cells += [(f[1], unsaved) for f in _FORMULA.finditer(xml) if not _HAS_RESULT.search(f[0])]
-    faults: dict[int, dict[int, UnreadableCell]] = {}
+    unreadable: dict[int, dict[int, UnreadableCell]] = {}
     for attributes, why in cells:
         ((letters, row),) = re.findall(_POSITION, attributes)
-        faults.setdefault(int(row) - 1, {})[_column(letters) - 1] = UnreadableCell(why)
-    return faults
+        unreadable.setdefault(int(row) - 1, {})[_column(letters) - 1] = UnreadableCell(why)
+    return unreadable
 
 
 def _rows(
-    values: Sequence[Sequence[object]], faults: dict[int, dict[int, UnreadableCell]]
+    values: Sequence[Sequence[object]], unreadable: dict[int, dict[int, UnreadableCell]]
 ) -> Iterator[list[str]]:
     for number, row in enumerate(values):
         cells = [value.strip() if isinstance(value, str) else _text(value) for value in row]
-        for column, fault in faults.get(number, {}).items():
+        for column, cell in unreadable.get(number, {}).items():
             cells += [""] * (column + 1 - len(cells))
-            cells[column] = fault
+            cells[column] = cell
         yield cells
 
 

@@ -1,4 +1,4 @@
-"""From the cells of one row to the keys of a tag, as if they had been written in the config."""
+"""Converts the cells of one row to a tag's keys, as they would be written in the config file."""
 
 import re
 from collections.abc import Collection
@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from umhpy._config.tag_list import cells
-from umhpy._config.tag_list.cells import LIMITS, NOTHING, RANGE_ENDS, SWITCHES
+from umhpy._config.tag_list.cells import EMPTY_CELLS, LIMITS, RANGE_ENDS, SWITCHES
 from umhpy._config.tag_list.columns import Header, SheetColumn
-from umhpy._config.tag_list.numbers import Numbers
+from umhpy._config.tag_list.numbers import NumberFormat
 from umhpy._config.tag_list.sheets import Sheet
 from umhpy._config.tag_list.xlsx import UnreadableCell
 
@@ -16,12 +16,11 @@ Keys = dict[str, Any]
 
 _BIT_TYPES = ("bit", "bool", "boolean")
 _AS_FLOAT = re.compile(r"\d+h?\.0")
-# The meaning of the column that a key comes from, if it has none of its own.
-_SOURCES = (
+# Tag keys that can come from a column of another meaning. An error in the key names that column.
+_SOURCE_COLUMNS = (
     ("scale", "divider"),
     ("scale", "scaling"),
     ("scale_tag", "scale"),
-    ("table", "function"),
     ("raw_range", "raw_low"),
     ("scaled_range", "scaled_low"),
     ("write", "write_mode"),
@@ -35,70 +34,85 @@ class BadCell(Exception):
 
 
 class RowReader:
-    """Settles once what a sheet's columns call for, so that each row costs little."""
+    """Converts rows. It picks the steps that the sheet's columns need once, so rows are cheap."""
 
     def __init__(self, sheet: Sheet, header: Header, tag_keys: Collection[str]) -> None:
         self._columns = columns = header.columns
+        rules = header.rules
         numeric = [columns[meaning] for meaning in cells.NUMERIC if meaning in columns]
-        numbers = Numbers((cell for c in numeric for cell in sheet.cells(c)), sheet.separator)
+        numbers = NumberFormat((cell for c in numeric for cell in sheet.cells(c)), sheet.separator)
         self._converters = [
-            (meaning, column, cells.converter(meaning, column.hint, numbers))
+            (meaning, column, cells.converter(meaning, column.hint, numbers, rules.get(meaning)))
             for meaning, column in columns.items()
-            if meaning != "device"
         ]
-        self._twins = [
-            (meaning, column, cells.converter(meaning, column.hint, numbers))
-            for meaning, column in header.twins
+        self._duplicates = [
+            (meaning, column, cells.converter(meaning, column.hint, numbers, rules.get(meaning)))
+            for meaning, column in header.duplicates
         ]
+        self._rules = [rule for meaning, rule in rules.items() if meaning in columns]
+        #: The distinct values of the device column and of the driver's columns, by meaning.
+        self.values: dict[str, set[str]] = {m: set() for m in columns.keys() & {"device", *rules}}
         self._names = set(sheet.cells(columns["name"])) if "scale_tag" in tag_keys else set()
         steps = {
-            self._settle_factor: ("scale",),
-            self._settle_ranges: ("scaling", *SWITCHES, *RANGE_ENDS),
-            self._settle_divider: ("divider",),
+            self._apply_factor: ("scale",),
+            self._apply_ranges: ("scaling", *SWITCHES, *RANGE_ENDS),
+            self._apply_divider: ("divider",),
             self._drop_neutral: ("scale", "scaling", "divider", "offset"),
-            self._settle_table: ("function",),
-            self._settle_write: ("write_mode",),
+            self._apply_write: ("write_mode",),
         }
         self._steps = [step for step, meanings in steps.items() if columns.keys() & meanings]
         #: The heading of the column that each key comes from.
         self.headings = {meaning: column.heading for meaning, column in columns.items()}
-        for key, source in _SOURCES:
+        for key, source in _SOURCE_COLUMNS:
             if source in columns:
                 self.headings.setdefault(key, columns[source].heading)
 
     def keys(self, row: list[str]) -> Keys:
-        """With the tag's name under `name`. Raises BadCell."""
+        """Returns the tag's keys, with its name under `name`. Raises BadCell."""
         keys: Keys = {}
         try:
             for meaning, column, convert in self._converters:
                 cell = row[column.position]
                 if type(cell) is UnreadableCell:
                     raise ValueError(cell)
-                if cell not in NOTHING:
+                if cell not in EMPTY_CELLS:
                     keys[meaning] = convert(cell)
                 elif meaning in ("name", "address"):
                     raise ValueError("is empty")
-            for meaning, column, convert in self._twins:
-                if (cell := row[column.position]) not in NOTHING:
+            for meaning, column, convert in self._duplicates:
+                if (cell := row[column.position]) not in EMPTY_CELLS:
                     self._compare(meaning, keys.get(meaning, ""), convert(cell))
         except ValueError as error:
             raise BadCell(column, str(error)) from None
+        for meaning, values in self.values.items():
+            if meaning in keys:
+                values.add(keys[meaning])
         if "bit" in keys or "." in keys["address"]:
-            _settle_bit(keys)
+            _apply_bit(keys)
         for step in self._steps:
             step(keys)
+        for rule in self._rules:
+            try:
+                if rule.key in keys:
+                    rule.finish_row(keys)
+            except ValueError as error:
+                raise BadCell(self._columns[rule.key], str(error)) from None
+        keys.pop("device", None)
         return keys
 
     def _compare(self, meaning: str, first: object, second: object) -> None:
         if not cells.agree(str(first), str(second)):
             heading = self._columns[meaning].heading
-            raise ValueError(f'differs from "{heading}"; put # before the heading of one of them')
+            raise ValueError(
+                f'differs from "{heading}"; put # before the heading of the one to ignore'
+            )
 
-    def _settle_factor(self, keys: Keys) -> None:
+    def _apply_factor(self, keys: Keys) -> None:
         if not (factor := keys.get("scale")):
             return
         column = self._columns["scale"]
-        # SunSpec names the tag that holds the power of ten, which may be in another list.
+        # The cell may name the tag that holds the power of ten. One called *_SF may be in another
+        # list.
         is_name = factor in self._names or (self._names and factor.upper().endswith("_SF"))
         if is_name and factor[0].isalpha() and "scale_tag" not in keys:
             keys["scale_tag"] = keys.pop("scale")
@@ -107,14 +121,14 @@ class RowReader:
                 raise BadCell(column, "must be a power of ten, such as -2 for 0.01")
             keys["scale"] = f"1e{power[1]}"
 
-    def _settle_ranges(self, keys: Keys) -> None:
+    def _apply_ranges(self, keys: Keys) -> None:
         ends = [keys.pop(end, None) for end in RANGE_ENDS]
         negate, low, high = (keys.pop(switch, False) for switch in SWITCHES)
         # Kepware leaves the ranges filled in when scaling is off.
         is_kepware = "scaling" in self._columns
         kind = keys.pop("scaling", "none" if is_kepware or not any(ends) else "linear").lower()
         if kind == "linear":
-            self._need_all(ends)
+            self._require_both_ranges(ends)
             if negate:
                 ends[2:], low, high = [_negated(end) for end in ends[2:]], high, low
             keys["raw_range"], keys["scaled_range"] = tuple(ends[:2]), tuple(ends[2:])
@@ -122,37 +136,34 @@ class RowReader:
                 keys["clamp"] = "both" if low and high else "low" if low else "high"
         elif kind != "none":
             if not kind[-1].isdigit() or keys.setdefault("scale", kind) != kind:
-                raise BadCell(self._columns["scaling"], "must be None, Linear, or the only factor")
+                raise BadCell(
+                    self._columns["scaling"],
+                    "must be None, Linear, or a factor that agrees with the scale column",
+                )
         elif negate and not is_kepware:
             keys["scale"] = _negated(keys.get("scale", "1"))
             if "offset" in keys:
                 keys["offset"] = _negated(keys["offset"])
 
-    def _need_all(self, ends: list[str | None]) -> None:
+    def _require_both_ranges(self, ends: list[str | None]) -> None:
         if None in ends:
-            blamed = (RANGE_ENDS[ends.index(None)], "scaling", *RANGE_ENDS)
-            column = next(self._columns[name] for name in blamed if name in self._columns)
+            candidates = (RANGE_ENDS[ends.index(None)], "scaling", *RANGE_ENDS)
+            column = next(self._columns[name] for name in candidates if name in self._columns)
             cause = "linear scaling needs Raw Low, Raw High, Scaled Low and Scaled High"
             raise BadCell(column, cause)
 
-    def _settle_divider(self, keys: Keys) -> None:
+    def _apply_divider(self, keys: Keys) -> None:
         if divider := keys.pop("divider", None):
             keys["scale"] = f"{keys.get('scale', 1)}/{divider}"
 
     def _drop_neutral(self, keys: Keys) -> None:
-        """Vendors fill these in for every row, even for text, bits and enumerations."""
+        """Drops a scale of 1 and an offset of 0, which vendors fill in even for text and bits."""
         if "scale" in keys and _value(keys["scale"]) == 1:
             del keys["scale"]
         if "offset" in keys and _value(keys["offset"]) == 0:
             del keys["offset"]
 
-    def _settle_table(self, keys: Keys) -> None:
-        table: str = keys.pop("function", "")
-        if table and cells.table_named(keys.setdefault("table", table)) not in (table, None):
-            cause = f'reads the {table} table, but "{self.headings["table"]}" names another'
-            raise BadCell(self._columns["function"], cause)
-
-    def _settle_write(self, keys: Keys) -> None:
+    def _apply_write(self, keys: Keys) -> None:
         limits = {key.removeprefix("write_"): keys.pop(key) for key in LIMITS if key in keys}
         if "write_mode" in keys:
             keys["write"] = {"mode": keys.pop("write_mode"), **limits}
@@ -160,9 +171,9 @@ class RowReader:
             raise BadCell(self._columns["write_mode"], "is empty, but the row has a write limit")
 
 
-def _settle_bit(keys: Keys) -> None:
+def _apply_bit(keys: Keys) -> None:
     may_be_bit = "bits" in keys or keys.get("type", "bit").lower() in _BIT_TYPES
-    # Tools that keep every number as a float write register 40001 as 40001.0.
+    # Tools that keep every number as a float write address 100 as 100.0.
     if _AS_FLOAT.fullmatch(keys["address"]) and ("bit" in keys or not may_be_bit):
         keys["address"] = keys["address"].removesuffix(".0")
     if "bit" in keys:
@@ -171,9 +182,9 @@ def _settle_bit(keys: Keys) -> None:
 
 @lru_cache(maxsize=1024)
 def _value(number: str) -> float | None:
-    above, _, below = number.partition("/")
+    numerator, _, denominator = number.partition("/")
     try:
-        return float(above) / float(below or 1)
+        return float(numerator) / float(denominator or 1)
     except (ValueError, ZeroDivisionError):
         return None
 
