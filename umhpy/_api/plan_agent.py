@@ -29,9 +29,9 @@ class PlanAgent:
         services = self._services
         if not self._service and (self.is_allowed or (services.data_dir / _RECORD_FILE).exists()):
             from umhpy._plans.agent.service import AgentService
-            from umhpy._plans.in_process_gateway import site_in
+            from umhpy._plans.in_process_gateway import agent_host
 
-            self._service = AgentService(site_in(services, _RECORD_FILE))
+            self._service = AgentService(agent_host(services, _RECORD_FILE))
         return self._service
 
     def children(self) -> dict[str, Child]:

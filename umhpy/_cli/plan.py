@@ -1,4 +1,4 @@
-"""`umhpy plan run`"""
+"""`umhpy plan run`: reads a plan file, and runs its controller."""
 
 import argparse
 import asyncio
@@ -19,7 +19,7 @@ from umhpy._config.problems import BadConfig
 from umhpy._plans import steps
 from umhpy._plans.controller.launch import CannotLaunch, launched
 from umhpy._plans.controller.report import Report, junit, report_of
-from umhpy._plans.controller.workers import Controller, Run
+from umhpy._plans.controller.workers import Controller, PlanRun
 from umhpy._plans.file import reader
 from umhpy._plans.file.reader import Plan
 from umhpy._plans.file.variables import NAME
@@ -32,7 +32,7 @@ from umhpy._util.text import mask, printable, register_secrets
 _ON_INTERRUPT = (
     "What is under way finishes, and then the last stage runs. Ctrl-C again cuts it short.",
     "Going on to the last stage. Ctrl-C again leaves without waiting for that.",
-    "Left. Gateways run the last stage when their leases end, and local agents at the next run.",
+    "Quit. Gateways run the last stage when their leases end, and local agents at the next run.",
 )
 _RESUMED = "The last run of this plan was not finished. It is ended now, and no new one begins."
 _REDRAW = 0.1
@@ -56,13 +56,13 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: argparse.Namespace) -> int:
     options, kinds = _parser().parse_args(arguments.words), steps.kinds(PluginRegistry())
     if options.junit and not options.dry_run:
-        # Now, so that a wrong path costs no run, and an old report cannot pass for this one.
+        # Emptying it now finds a wrong path before the run, and removes any old report.
         _write(options.junit, b"", BadInput)
     try:
         plan = reader.read(options.plan, kinds, dict(map(_variable, options.var)))
     except BadConfig as error:
         raise BadInput(str(error)) from None
-    register_secrets(member.token for member in plan.agents.values())
+    register_secrets(planned.token for planned in plan.agents.values())
     for warning in plan.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if options.dry_run:
@@ -100,7 +100,7 @@ def _write(path: Path, data: bytes, failure: type[Failure]) -> None:
 async def _run(plan: Plan, kinds: Mapping[str, type[Step]], view: View) -> Report:
     loop = asyncio.get_running_loop()
 
-    def interrupt(run: Run) -> None:
+    def interrupt(run: PlanRun) -> None:
         view.say(_ON_INTERRUPT[min(run.interrupts, len(_ON_INTERRUPT) - 1)])
         run.interrupts += 1
 
@@ -113,7 +113,7 @@ async def _run(plan: Plan, kinds: Mapping[str, type[Step]], view: View) -> Repor
                 view.say(_RESUMED)
             async with Supervisor(Controller, run, name="controller"):
                 with run.changed.calling(lambda: view.announce(run)):
-                    while not (run.course.has_ended(run.sightings()) or run.interrupts > 2):
+                    while not (run.state.has_ended(run.agent_views()) or run.interrupts > 2):
                         view.show(run)
                         await asyncio.sleep(_REDRAW)
     except CannotLaunch as error:
@@ -124,9 +124,9 @@ async def _run(plan: Plan, kinds: Mapping[str, type[Step]], view: View) -> Repor
 
 def _outline(plan: Plan) -> dict[str, Any]:
     entries = [
-        (task.stage, name, member.assignment.components[task.component], task, title)
-        for name, member in plan.agents.items()
-        for task, title in zip(member.assignment.steps, member.titles, strict=True)
+        (task.stage, name, planned.assignment.components[task.component], task, title)
+        for name, planned in plan.agents.items()
+        for task, title in zip(planned.assignment.steps, planned.titles, strict=True)
     ]
     listed = [
         {"stage": plan.stages[stage], "agent": agent, "component": component}
@@ -136,7 +136,7 @@ def _outline(plan: Plan) -> dict[str, Any]:
     return {
         "name": plan.name,
         "stages": list(plan.stages),
-        "agents": [{"name": name, "url": member.url} for name, member in plan.agents.items()],
+        "agents": [{"name": name, "url": planned.url} for name, planned in plan.agents.items()],
         "steps": listed,
         "warnings": [str(warning) for warning in plan.warnings],
     }

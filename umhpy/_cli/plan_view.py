@@ -10,11 +10,11 @@ from typing import TextIO
 
 from umhpy._cli.terminal import paint
 from umhpy._plans.controller.report import Report
-from umhpy._plans.controller.workers import Run
-from umhpy._plans.messages import OPEN, Result
+from umhpy._plans.controller.workers import PlanRun
+from umhpy._plans.messages import UNFINISHED, Result
 from umhpy._util.text import count, sanitize
 
-# With a sign as well as a colour. Of an agent's components, the state listed first is shown.
+# Each state's sign and colour. If an agent's components differ, the state listed first is shown.
 _STATES = {
     "failed": ("✗", "red"),
     "unknown": ("?", "yellow"),
@@ -30,7 +30,10 @@ Cells = dict[str, list[dict[str, Result]]]
 
 
 class View:
-    """A thread does the writing, so that a paused terminal does not cost agents their leases."""
+    """Prints a run.
+
+    A thread writes, so that a paused terminal does not cost agents their leases.
+    """
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -38,8 +41,8 @@ class View:
         self._lines: deque[str] = deque()
         self._left_out = 0
         self._grid: list[str] = []
-        self._told: dict[tuple[str, ...], str] = {}
-        self._news, self._is_closed = threading.Event(), False
+        self._printed: dict[tuple[str, ...], str] = {}
+        self._wake, self._is_closed = threading.Event(), False
         self._writer = threading.Thread(target=self._write, daemon=True)
         self._writer.start()
 
@@ -48,7 +51,7 @@ class View:
             self._lines.append(f"[{count(self._left_out, 'line')} left out]")
             self._left_out = 0
         self._lines.append(line)
-        self._news.set()
+        self._wake.set()
 
     def output(self, agent: str, component: str, text: str) -> None:
         if len(self._lines) >= _MAX_WAITING:
@@ -61,70 +64,73 @@ class View:
 
         class Handler(logging.Handler):
             def emit(self, record: logging.LogRecord) -> None:
-                # What is wrong with a link is told under its agent's name.
+                # A connection's errors are printed under its agent's name.
                 if record.exc_info or not str(getattr(record, "worker", "")).startswith("links/"):
                     say(sanitize(record.getMessage()))
 
         return Handler()
 
-    def announce(self, run: Run) -> None:
-        """Called as soon as the course changes, so that a stage's name comes before its output."""
-        if (stage := run.course.stage) >= 0 and self._is_news(str(stage)):
-            self._tell_news(run)
-            self.say(self._paint(f"── {sanitize(run.course.stages[stage])}", "bold"))
+    def announce(self, run: PlanRun) -> None:
+        """Called when the run's state changes, so that a stage's name comes before its output."""
+        if (stage := run.state.stage) >= 0 and self._has_changed(str(stage)):
+            self._print_changes(run)
+            self.say(self._paint(f"── {sanitize(run.state.stages[stage])}", "bold"))
 
-    def show(self, run: Run) -> None:
-        cells = self._tell_news(run)
+    def show(self, run: PlanRun) -> None:
+        cells = self._print_changes(run)
         if self._is_live:
             width, height = shutil.get_terminal_size()
             grid = self._draw(run, cells, width)
             if len(grid) > (room := max(height - 3, 2)):
                 grid[room - 1 :] = [f"and {count(len(grid) - room + 1, 'more agent')}"]
             self._grid = ["", *grid]
-            self._news.set()
+            self._wake.set()
 
-    def conclude(self, run: Run, report: Report) -> None:
+    def conclude(self, run: PlanRun, report: Report) -> None:
         self._grid, width = [], shutil.get_terminal_size().columns if self._is_live else 200
-        grid = self._draw(run, self._tell_news(run), width)
+        grid = self._draw(run, self._print_changes(run), width)
         outcome = self._paint(report["outcome"], _STATES[report["outcome"]][1])
         end = f": {report['reason']}" if report["reason"] else f" in {report['seconds']:.1f} s"
-        nothing = " (no stage was begun)" * (run.course.stage < 0 and not run.is_resumed)
+        nothing = " (no stage was begun)" if run.state.stage < 0 and not run.is_resumed else ""
         self.say("\n".join(["", *grid, "", f"{sanitize(report['name'])} {outcome}{end}{nothing}"]))
 
     def close(self) -> None:
         self._is_closed = True
-        self._news.set()
+        self._wake.set()
         self._writer.join()
 
     def _paint(self, text: str, style: str) -> str:
         return paint(text, style) if self._is_live else text
 
-    def _is_news(self, state: str, *about: str) -> bool:
-        before, self._told[about] = self._told.get(about, ""), state
+    def _has_changed(self, state: str, *about: str) -> bool:
+        before, self._printed[about] = self._printed.get(about, ""), state
         return state != before
 
-    def _tell_news(self, run: Run) -> Cells:
-        course, cells = run.course, Cells()
-        for name, agent in run.sightings().items():
+    def _print_changes(self, run: PlanRun) -> Cells:
+        run_state, cells = run.state, Cells()
+        for name, agent in run.agent_views().items():
             link = "is lost" if agent.is_lost else "does not answer" if agent.error else ""
             if (
-                self._is_news(link, name)
-                and not course.over
-                and not (agent.is_lost and course.stage < 0)
+                self._has_changed(link, name)
+                and not run_state.over
+                and not (agent.is_lost and run_state.stage < 0)
             ):
                 self.say(
                     f"{sanitize(name)} " + (f"{link}: {agent.error}" if link else "answers again")
                 )
             cells[name] = [
-                {component: course.cell(agent, component, at) for component in course.agents[name]}
-                for at in range(len(course.stages))
+                {
+                    component: run_state.cell(agent, component, at)
+                    for component in run_state.agents[name]
+                }
+                for at in range(len(run_state.stages))
             ]
-        for at, stage in enumerate(course.stages):
+        for at, stage in enumerate(run_state.stages):
             for name, row in cells.items():
                 for component, cell in row[at].items():
-                    # One with no steps takes no time, and is not worth a line.
-                    is_told = cell.reason or (cell.state == "passed" and cell.seconds)
-                    if is_told and self._is_news(cell.state, name, component, stage):
+                    # A stage with no steps takes no time, and is not worth a line.
+                    is_printed = cell.reason or (cell.state == "passed" and cell.seconds)
+                    if is_printed and self._has_changed(cell.state, name, component, stage):
                         end = (
                             f": {sanitize(cell.reason)}"
                             if cell.reason
@@ -136,9 +142,9 @@ class View:
                         )
         return cells
 
-    def _draw(self, run: Run, cells: Cells, width: int) -> list[str]:
+    def _draw(self, run: PlanRun, cells: Cells, width: int) -> list[str]:
         """Where the stages do not fit, the cells keep only their signs."""
-        stages = [_short(stage) for stage in run.course.stages]
+        stages = [_short(stage) for stage in run.state.stages]
         left = max(len(_short(name)) for name in cells)
         widths = [max(len(stage), len("▸ running")) for stage in stages]
         if is_tight := left + sum(widths) + 2 * len(widths) >= width:
@@ -163,8 +169,8 @@ class View:
         drawn: list[str] = []
         is_last = False
         while not is_last:
-            self._news.wait()
-            self._news.clear()
+            self._wake.wait()
+            self._wake.clear()
             is_last, grid = self._is_closed, self._grid
             text = "".join(self._lines.popleft() + "\n" for _ in range(len(self._lines)))
             if text or grid != drawn:
@@ -180,7 +186,7 @@ class View:
 
 def _state_of(states: list[str]) -> str:
     state = next(state for state in _STATES if state in states)
-    return "running" if state in OPEN and "passed" in states else state
+    return "running" if state in UNFINISHED and "passed" in states else state
 
 
 def _label(agent: str, component: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from umhpy._plugin.driver import Value
 
-#: Plain data, from which a gateway can take a change of its config back.
+#: JSON data from which a gateway can undo one change of its config.
 Change = dict[str, Any]
 
 
@@ -40,7 +40,7 @@ class Gateway(Protocol):
     async def apply(
         self, file: str | None, text: str, note: Callable[[Change], Awaitable[None]]
     ) -> None:
-        """Saves a config file. `note` has the change before it is made, and in full after."""
+        """Saves a config file. `note` is called with the change before and after the save."""
 
     async def restore(self, change: Change) -> None: ...
 

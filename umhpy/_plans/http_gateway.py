@@ -1,4 +1,4 @@
-"""The gateway of a local agent: the one that runs a config on this machine, through its API."""
+"""How a local agent reaches its gateway, which runs on the same machine, over HTTP."""
 
 import asyncio
 import base64
@@ -20,9 +20,9 @@ from umhpy._util.http_client import HttpClient, NotSent, RequestFailed, tls_cont
 
 _TIMEOUT = 5.0
 # The step's own timeout comes first.
-_PATIENT = 86400.0
+_NO_TIMEOUT = 86400.0
 # A new config reaches the workers within a few turns of the gateway's event loop.
-_SPREAD = 0.25
+_PROPAGATION_DELAY = 0.25
 
 
 class _NotRunning(Unreachable):
@@ -61,10 +61,10 @@ class HttpGateway:
         self, file: str | None, text: str, note: Callable[[Change], Awaitable[None]]
     ) -> None:
         name, self._was_restored = file or self._main.name, False
-        shown = await self._ask("GET", f"/api/v1/config?{urlencode({'file': name})}")
+        shown = await self._request("GET", f"/api/v1/config?{urlencode({'file': name})}")
         if "error" in shown:
             raise StepFailed(shown["error"])
-        # The API shows no secrets, and would not take back a variable that the new text drops.
+        # The API shows no secrets, and would refuse to restore a variable that the new text drops.
         change = {"file": name, "earlier": base64.b64encode(self._bytes(name)).decode()}
         await note(change)
         body = {"file": name, "text": text, "version": shown["version"]}
@@ -96,12 +96,14 @@ class HttpGateway:
                 return
             raise
         body = {"file": shown["file"], "text": shown["text"]}
-        preview = await self._ask("POST", "/api/v1/config/preview", body, _PATIENT)
+        preview = await self._request("POST", "/api/v1/config/preview", body, _NO_TIMEOUT)
         if preview.get("problems"):
             raise StepFailed(preview["problems"][0]["cause"])
-        await asyncio.sleep(_SPREAD)
+        await asyncio.sleep(_PROPAGATION_DELAY)
         if preview.get("changes") != []:
-            raise Unreachable(preview.get("error", "the gateway has not taken up the saved config"))
+            raise Unreachable(
+                preview.get("error", "the gateway has not applied the saved config yet")
+            )
 
     def _bytes(self, name: str) -> bytes:
         try:
@@ -110,19 +112,19 @@ class HttpGateway:
             raise StepFailed(f"cannot read {name}: {format_error(error)}") from None
 
     async def _get(self, route: str) -> dict[str, Any]:
-        if "error" in (answer := await self._ask("GET", route)):
+        if "error" in (answer := await self._request("GET", route)):
             raise Unreachable(answer["error"])
         return answer
 
     async def _change(self, method: str, route: str, body: object) -> dict[str, Any]:
         try:
-            return await self._ask(method, route, body, _PATIENT)
+            return await self._request(method, route, body, _NO_TIMEOUT)
         except _NotRunning:
             raise
         except Unreachable as error:
             raise StepFailed(f"whether it was carried out is unknown: {error}") from None
 
-    async def _ask(
+    async def _request(
         self, method: str, route: str, body: object = None, timeout: float = _TIMEOUT
     ) -> dict[str, Any]:
         # Looked up each time: an earlier step may have started the gateway, or moved its API.

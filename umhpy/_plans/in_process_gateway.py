@@ -12,8 +12,8 @@ from umhpy._config.problems import BadConfig
 from umhpy._gateway.context import Context
 from umhpy._gateway.services import Services
 from umhpy._plans import steps
-from umhpy._plans.agent.record import Record
-from umhpy._plans.agent.service import Site
+from umhpy._plans.agent.service import AgentHost
+from umhpy._plans.agent.state import AgentState
 from umhpy._plans.gateway import Change, TagReading
 from umhpy._plans.messages import Unreachable
 from umhpy._plans.state_file import StateFile
@@ -24,9 +24,9 @@ _T = TypeVar("_T")
 _PAUSE = 0.3
 
 
-def site_in(services: Services, record_file: str) -> Site:
-    return Site(
-        StateFile(services.data_dir / record_file, Record),
+def agent_host(services: Services, record_file: str) -> AgentHost:
+    return AgentHost(
+        StateFile(services.data_dir / record_file, AgentState),
         steps.kinds(services.plugins),
         services.configs.main_file.absolute().parent,
         InProcessGateway(services),
@@ -104,7 +104,7 @@ class InProcessGateway:
         if saved.desired() != services.config.desired():
             # A large config is too costly to read ten times a second.
             await asyncio.sleep(_PAUSE)
-            raise Unreachable("the gateway has not taken up the saved config")
+            raise Unreachable("the gateway has not applied the saved config yet")
         # Once a worker is observed and has no config pending, its children have their new configs.
         nodes = (
             node for node in services.engine.nodes.values() if node.verdict.health != "degraded"

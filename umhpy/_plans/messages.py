@@ -1,4 +1,4 @@
-"""What the controller and an agent tell each other."""
+"""The messages between the controller and an agent."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -12,17 +12,17 @@ MAX_BYTES = 8 << 20
 MAX_NAME = 200
 SHORTEST_LEASE, LONGEST_LEASE = 1.0, 3600.0
 LONGEST_STEP = 30 * 86400.0
-#: How long a step that is cut short has to end by itself.
+#: How long a cancelled step gets to end by itself, in seconds.
 GRACE = 2.0
 
 State = Literal["waiting", "running", "passed", "failed", "skipped", "unknown"]
 When = Literal["always", "failed", "passed"]
-OPEN: tuple[State, ...] = ("waiting", "running")
-BAD: tuple[State, ...] = ("failed", "unknown")
+UNFINISHED: tuple[State, ...] = ("waiting", "running")
+UNSUCCESSFUL: tuple[State, ...] = ("failed", "unknown")
 
 
-class Refusal(Exception):
-    """An agent does not do what it is asked. `status` is that of HTTP."""
+class AgentRejected(Exception):
+    """An agent has rejected an offer or an order. `status` is the HTTP status code."""
 
     def __init__(self, status: int, why: str) -> None:
         super().__init__(why)
@@ -30,7 +30,7 @@ class Refusal(Exception):
 
 
 class Unreachable(Exception):
-    """There is no answer to go by. Asking again may help."""
+    """The request got no usable answer, and trying again may help."""
 
 
 def checked_name(name: str) -> str:
@@ -43,11 +43,11 @@ Name = Annotated[str, AfterValidator(checked_name)]
 
 
 class Message(BaseModel):
-    # Keys of a later release are passed over, since gateways are not all updated at once.
+    # Keys of a later release are ignored, since gateways are not all updated at once.
     model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
 
 
-class Task(Message):
+class AssignedStep(Message):
     """A step, with its variables filled in. `stage` and `component` are positions."""
 
     stage: int = Field(ge=0)
@@ -59,13 +59,13 @@ class Task(Message):
 
 
 class Assignment(Message):
-    """One agent's part of a plan. Its steps stand in the order in which they run."""
+    """One agent's part of a plan. Its steps are listed in the order in which they run."""
 
     name: Name
     agent: Name
     stages: tuple[Name, ...] = Field(min_length=1, max_length=MAX_STAGES)
     components: tuple[Name, ...] = Field(min_length=1, max_length=MAX_COMPONENTS)
-    steps: tuple[Task, ...] = Field(max_length=MAX_STEPS)
+    steps: tuple[AssignedStep, ...] = Field(max_length=MAX_STEPS)
     lease: float = Field(ge=SHORTEST_LEASE, le=LONGEST_LEASE)
 
     @property
@@ -73,12 +73,12 @@ class Assignment(Message):
         return len(self.stages) - 1
 
     @model_validator(mode="after")
-    def _fits_together(self) -> Self:
+    def _check_consistency(self) -> Self:
         if any(len(set(names)) < len(names) for names in (self.stages, self.components)):
             raise ValueError("a stage or a component is named twice")
         places = [(task.stage, task.component) for task in self.steps]
         if any(stage > self.last or each >= len(self.components) for stage, each in places):
-            raise ValueError("a step is of no stage or no component")
+            raise ValueError("a step refers to a stage or component that does not exist")
         if places != sorted(places):
             raise ValueError("the steps must be sorted by stage, and then by component")
         return self
@@ -93,16 +93,16 @@ class Offer(Message):
 class Order(Message):
     """The desired state of an agent. An order can only move it forward."""
 
-    #: Only an order with a higher one than all before counts, and renews the lease.
+    #: An order counts, and renews the lease, only if this is higher than in all earlier ones.
     serial: int = Field(ge=0, lt=2**53)
     #: The position of the desired stage, and -1 before the first.
     stage: int = Field(ge=-1)
     failed: bool = False
-    #: Do not wait for a step that is under way, unless it is of the last stage.
+    #: Cancel a running step, unless it belongs to the last stage.
     hurry: bool = False
     #: The plan has ended everywhere. Before the first stage, this withdraws it.
     over: bool = False
-    #: That of the last answer, so that no line of output comes twice.
+    #: The cursor of the last answer, so that no line of output comes twice.
     cursor: str = Field("", max_length=100)
 
 
@@ -131,7 +131,7 @@ class Status(Message):
 
     def is_done_with(self, stage: str) -> bool:
         cells = (component.stages.get(stage) for component in self.components)
-        return all(cell and cell.state not in OPEN for cell in cells)
+        return all(cell and cell.state not in UNFINISHED for cell in cells)
 
 
 class Line(Message):
@@ -145,6 +145,6 @@ class Answer(Message):
     serial: int
     steps: tuple[Result, ...]
     output: tuple[Line, ...]
-    #: How many lines before these the agent no longer had.
+    #: How many lines before `output` the agent had already dropped.
     missed: int
     cursor: str

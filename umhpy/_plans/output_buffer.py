@@ -1,4 +1,4 @@
-"""An agent's latest lines of output."""
+"""A bounded buffer of an agent's latest output, which the controller reads with a cursor."""
 
 import re
 import secrets
@@ -14,14 +14,14 @@ _MAX_CHARACTERS = 2 << 20
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
-def tidy(line: str) -> str:
-    """Fit for a terminal. Of a progress bar, what stands last is kept."""
+def clean_line(line: str) -> str:
+    """Makes a line safe to print. Of a progress bar that redraws itself, the end is kept."""
     line = mask(_COLOUR.sub("", line)).rstrip("\r").rpartition("\r")[2]
     line = printable(line[: MAX_LINE + 1].expandtabs())
     return line if len(line) <= MAX_LINE else line[: MAX_LINE - 1] + "…"
 
 
-class Output:
+class OutputBuffer:
     def __init__(self) -> None:
         self._lines: deque[tuple[str, str, str]] = deque()
         self._count = self._characters = 0
@@ -29,7 +29,7 @@ class Output:
         self._series = secrets.token_hex(4)
 
     def add(self, stage: str, component: str, text: str) -> None:
-        for line in map(tidy, text.removesuffix("\n").split("\n")[-_MAX_LINES:]):
+        for line in map(clean_line, text.removesuffix("\n").split("\n")[-_MAX_LINES:]):
             self._lines.append((stage, component, line))
             self._count += 1
             self._characters += len(line)

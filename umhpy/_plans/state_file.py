@@ -1,4 +1,4 @@
-"""Keeping one message in a file, through a kill and through a loss of power."""
+"""Stores one message in a file, so that it survives a kill and a loss of power."""
 
 import asyncio
 import os

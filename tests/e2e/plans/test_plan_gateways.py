@@ -159,9 +159,9 @@ def test_an_agent_that_is_stopped_and_comes_back_repeats_no_step_and_restores_it
     gateway.stop()
     assert gateway.path.read_text() != before
     # As if it had been stopped right after the save, before it could note that.
-    record = json.loads((path := gateway.folder / "data" / "plan.json").read_text())
-    del record["changes"][0]["after"], record["changes"][0]["replaced"]
-    path.write_text(json.dumps(record))
+    state = json.loads((path := gateway.folder / "data" / "plan.json").read_text())
+    del state["changes"][0]["after"], state["changes"][0]["replaced"]
+    path.write_text(json.dumps(state))
     (plans.folder / "go").touch()
     gateway.start()
 

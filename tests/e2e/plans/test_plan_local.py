@@ -50,7 +50,9 @@ def test_a_failure_skips_to_the_last_stage_which_runs_whole_and_the_reports_say_
         "here/a": ["passed", "passed", "skipped", "skipped", "passed"],
     }
     said = plans.said()
-    assert re.search(r"warning: .*plan.yaml:\d+: Test is no stage.* from test only in case", said)
+    assert re.search(
+        r"warning: .*plan.yaml:\d+: Test is not a stage.* from test only in case", said
+    )
     assert "── deploy\nhere/z<& | \\x1b]0;title\\x07<&]]>\\x00" in said
     assert "here/z<& | red\n" in said
     assert re.search(r"lines left out]\n(.*\n)+here/z<& \| x{1999}…\nhere/z<& \| done\n", said)
@@ -110,11 +112,11 @@ def test_ctrl_c_lets_an_execution_finish_and_a_second_one_cuts_it_short(plans):
 
 
 def test_the_grid_is_live_in_a_terminal_and_the_last_stage_runs_when_that_is_gone(plans, stack):
-    ours, theirs = pty.openpty()
+    ours, template_nodes = pty.openpty()
     stages = {"run": [{"exec": f"echo hello; {wait_for('go')}"}], "terminate": [note("end")]}
     plans.env |= {"TERM": "xterm", "NO_COLOR": "1", "COLUMNS": "80", "LINES": "24"}
-    plans.local({"c": stages}).start("--junit", plans.folder / "j.xml", stdout=theirs)
-    os.close(theirs)
+    plans.local({"c": stages}).start("--junit", plans.folder / "j.xml", stdout=template_nodes)
+    os.close(template_nodes)
     os.set_blocking(ours, False)
     screen = bytearray()
 
@@ -220,7 +222,7 @@ def test_a_local_agent_does_every_step_on_its_gateway_and_the_step_in_the_docs_w
         "rejected: the tag has no `write` in the config",
         "timed out after 1 s: level is 16, above 15",
         "timed out after 1 s: door is true, not 1",
-        "code is no whole number",
+        "code is not a whole number",
         "",
     ]
     assert gateway.path.read_bytes() == before
@@ -235,8 +237,8 @@ def test_the_acceptance_example_passes_on_the_demo_line(plans):
 
 
 def test_a_shell_line_fails_at_its_first_failure_and_its_program_gets_time_to_end(plans):
-    tidy = "trap 'sleep 0.3; echo tidied >> trace; exit' TERM; touch up; sleep 60 & wait"
-    steps = [{"exec": f'sh -c "{tidy}"; true', "background": True}, {"exec": wait_for("up")}]
+    clean_line = "trap 'sleep 0.3; echo tidied >> trace; exit' TERM; touch up; sleep 60 & wait"
+    steps = [{"exec": f'sh -c "{clean_line}"; true', "background": True}, {"exec": wait_for("up")}]
     report = plans.local({"c": {"run": steps, "test": [{"exec": "false\ntrue"}]}}).run()
     assert grid(report)["here/c"][2:4] == ["passed", "failed"]
     assert plans.lines() == ["tidied"]

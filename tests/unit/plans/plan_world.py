@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from umhpy import Supervisor
-from umhpy._plans.agent.record import Record
-from umhpy._plans.agent.service import AgentService, Site
+from umhpy._plans.agent.service import AgentHost, AgentService
+from umhpy._plans.agent.state import AgentState
 from umhpy._plans.agent.workers import Agent
 from umhpy._plans.controller.run_state import RunState
-from umhpy._plans.controller.workers import Contact, Controller, Run
-from umhpy._plans.messages import Assignment, Offer, Refusal, Task, Unreachable
+from umhpy._plans.controller.workers import AgentClient, Controller, PlanRun
+from umhpy._plans.messages import AgentRejected, AssignedStep, Assignment, Offer, Unreachable
 from umhpy._plugin.step import Step, StepFailed
 
 LEASE = 4.0
@@ -26,7 +26,7 @@ def now():
 class Played:
     agent: str
     index: int
-    task: Task
+    task: AssignedStep
     start: float
     end: float | None = None
     passed: bool = False
@@ -45,7 +45,7 @@ class Disk:
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def load(self):
-        return self.text and Record.model_validate_json(self.text)
+        return self.text and AgentState.model_validate_json(self.text)
 
     async def save(self, message):
         async with self.turn:
@@ -62,7 +62,7 @@ class Machine:
 
     def __init__(self, world, assignment):
         self.world, self.assignment, self.disk = world, assignment, Disk()
-        self.post, self.is_cut_off, self._losses = None, False, 0
+        self.service, self.is_cut_off, self._losses = None, False, 0
 
         class Act(Step):
             index: int
@@ -84,24 +84,24 @@ class Machine:
 
     async def start(self):
         self.disk = Disk(self.disk.text)
-        self.post = AgentService(Site(self.disk, self.kinds, Path(), None))
-        self.supervisor = await Supervisor(Agent, self.post, watchdog=None).__aenter__()
+        self.service = AgentService(AgentHost(self.disk, self.kinds, Path(), None))
+        self.supervisor = await Supervisor(Agent, self.service, watchdog=None).__aenter__()
 
     async def kill(self):
-        self.post, self.disk.is_dead = None, True
+        self.service, self.disk.is_dead = None, True
         await self.supervisor.__aexit__()
 
     async def offer(self, run, assignment):
-        async def ticket(post):
-            return post.ticket
+        async def ticket(service):
+            return service.ticket
 
         losses = self._losses
         offer = Offer(ticket=await self._send(ticket), assignment=assignment)
         self._losses = losses
-        await self._send(lambda post: post.take(run, offer))
+        await self._send(lambda service: service.take(run, offer))
 
     async def order(self, run, order):
-        return await self._send(lambda post: post.order(run, order))
+        return await self._send(lambda service: service.order(run, order))
 
     def close(self):
         pass
@@ -111,10 +111,10 @@ class Machine:
         if random.random() < loss:
             self.world.echoes.append(asyncio.create_task(self._echo(request)))
         await asyncio.sleep(random.uniform(0, 0.02))
-        if not (post := self.post) or self.is_cut_off or self._loses():
+        if not (service := self.service) or self.is_cut_off or self._loses():
             raise Unreachable("the request is lost")
-        answer = await request(post)
-        if post is not self.post or self._loses():
+        answer = await request(service)
+        if service is not self.service or self._loses():
             raise Unreachable("the answer is lost")
         self._losses = 0
         return answer
@@ -128,9 +128,9 @@ class Machine:
     async def _echo(self, request):
         """The same request again, at any time up to well after the end of the plan."""
         await asyncio.sleep(self.world.random.expovariate(1 / 2))
-        if self.post and not self.is_cut_off:
-            with contextlib.suppress(Refusal):
-                await request(self.post)
+        if self.service and not self.is_cut_off:
+            with contextlib.suppress(AgentRejected):
+                await request(self.service)
 
 
 class World:
@@ -141,7 +141,7 @@ class World:
         names = [f"agent{n}" for n in range(random.randint(1, 3))]
         self.machines = {name: Machine(self, self._assignment(name)) for name in names}
         self.last = len(self.stages) - 1
-        self.course = RunState(
+        self.run_state = RunState(
             run="run",
             name="plan",
             stages=self.stages,
@@ -168,7 +168,9 @@ class World:
                     whens = ["always", "always", "failed", "passed"]
                     when = random.choice(whens) if name == self.stages[-1] else "always"
                     where = {"stage": stage, "component": component}
-                    steps.append(Task(**where, kind="act", keys=keys, timeout=TIMEOUT, when=when))
+                    steps.append(
+                        AssignedStep(**where, kind="act", keys=keys, timeout=TIMEOUT, when=when)
+                    )
         return Assignment(
             name="plan",
             agent=agent,
@@ -179,17 +181,17 @@ class World:
         )
 
     async def start_controller(self):
-        async def save(course):
+        async def save(run_state):
             await asyncio.sleep(0.004)
-            self.course = course
+            self.run_state = run_state
 
         is_new = self.run is None
-        contacts = {
-            name: Contact(name, machine, machine.assignment if is_new else None)
+        clients = {
+            name: AgentClient(name, machine, machine.assignment if is_new else None)
             for name, machine in self.machines.items()
         }
-        self.course = self.course if is_new else self.course.resumed()
-        self.run = Run(self.course, contacts, save, print)
+        self.run_state = self.run_state if is_new else self.run_state.resumed()
+        self.run = PlanRun(self.run_state, clients, save, print)
         self.controller = await Supervisor(Controller, self.run, watchdog=None).__aenter__()
 
     async def kill_controller(self):
@@ -198,11 +200,11 @@ class World:
         self.controller = None
 
     def has_ended(self):
-        return self.run.course.has_ended(self.run.sightings())
+        return self.run.state.has_ended(self.run.agent_views())
 
     def cell(self, agent, component, stage):
         name = self.machines[agent].assignment.components[component]
-        return self.run.course.cell(self.run.sightings()[agent], name, stage).state
+        return self.run.state.cell(self.run.agent_views()[agent], name, stage).state
 
     def played(self, agent, stage, component):
         return [each.index for each in self.trace if each.execution == (agent, stage, component)]
@@ -230,5 +232,5 @@ class World:
         finally:
             await self.kill_controller()
             for machine in self.machines.values():
-                if machine.post:
+                if machine.service:
                     await machine.kill()

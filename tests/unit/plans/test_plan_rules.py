@@ -9,7 +9,7 @@ import pytest
 from plan_world import LEASE, World, now
 
 from umhpy import testing
-from umhpy._plans.messages import Offer, Order, Refusal
+from umhpy._plans.messages import AgentRejected, Offer, Order
 
 #: For a longer search: PLAN_SEEDS=2000.
 SEEDS = range(int(os.environ.get("PLAN_SEEDS", "50")))
@@ -91,8 +91,8 @@ def test_the_five_rules_hold():
             ]
             assert max(starts, default=0) - min(starts, default=0) < (1.2 if world.loss else 0.1)
 
-        assert bool(world.run.course.reason) == (failed_at <= last)
-        outcomes = {agent.status.outcome for agent in world.run.sightings().values()}
+        assert bool(world.run.state.reason) == (failed_at <= last)
+        outcomes = {agent.status.outcome for agent in world.run.agent_views().values()}
         assert outcomes == {"failed" if failed_at <= last else "passed"}
         return "passed" if failed_at > last else "last" if failed_at == last else "earlier"
 
@@ -103,7 +103,7 @@ def test_whatever_is_killed_or_cut_off_all_that_live_run_the_last_stage_and_no_s
     async def upset(world, what):
         machine = world.random.choice(list(world.machines.values()))
         pause = world.random.choice([0.2, 2, 2 * LEASE])
-        if what in ("kill agent", "restart agent") and machine.post:
+        if what in ("kill agent", "restart agent") and machine.service:
             await machine.kill()
             if what == "restart agent":
                 await asyncio.sleep(pause)
@@ -123,19 +123,19 @@ def test_whatever_is_killed_or_cut_off_all_that_live_run_the_last_stage_and_no_s
     async def scenario(world):
         upsets = ["kill agent", "restart agent", "kill controller", "restart controller"]
         async with world.running():
-            await testing.until(lambda: world.course.stage >= 0)
+            await testing.until(lambda: world.run_state.stage >= 0)
             for what in world.random.choices([*upsets, "cut off", "interrupt"], k=2):
                 await asyncio.sleep(world.random.uniform(0, 2))
                 await upset(world, what)
-            alive = {name: each.post for name, each in world.machines.items() if each.post}
+            alive = {name: each.service for name, each in world.machines.items() if each.service}
             if world.controller:
                 await testing.until(world.has_ended, within=60)
-            await testing.until(lambda: not any(post.is_busy for post in alive.values()))
+            await testing.until(lambda: not any(service.is_busy for service in alive.values()))
             count = len(world.trace)
             await asyncio.gather(*world.echoes)
             await asyncio.sleep(0.5)
             assert len(world.trace) == count
-            has_passed = world.controller and not world.run.course.reason
+            has_passed = world.controller and not world.run.state.reason
 
         check_each_agent_goes_in_order_and_repeats_nothing(world)
         for (agent, stage, component), steps in world.executions().items():
@@ -145,7 +145,7 @@ def test_whatever_is_killed_or_cut_off_all_that_live_run_the_last_stage_and_no_s
                 assert world.cell(agent, component, stage) == "passed"
             if stage == world.last and agent in alive:
                 # A kill between the record of a step and its start costs that step.
-                unknown = {i for i in steps if alive[agent].record.results[i].state == "unknown"}
+                unknown = {i for i in steps if alive[agent].state.results[i].state == "unknown"}
                 ran = sorted({*played, *unknown})
                 assert ran in (wanted(steps, failed=True), wanted(steps, failed=False))
                 if any(not each.passed and each.task.stage < stage for each in world.trace):
@@ -165,27 +165,29 @@ def test_only_a_new_order_renews_a_lease_and_an_old_offer_starts_nothing():
     async def scenario():
         machine = World(random.Random(0), loss=0).machines["agent0"]
         await machine.start()
-        post, order = machine.post, Order(serial=1, stage=-1)
-        first = Offer(ticket=post.ticket, assignment=machine.assignment)
-        await post.take("first", first)
-        with pytest.raises(Refusal, match="busy"):
-            await post.take("second", Offer(ticket=post.ticket, assignment=machine.assignment))
+        service, order = machine.service, Order(serial=1, stage=-1)
+        first = Offer(ticket=service.ticket, assignment=machine.assignment)
+        await service.take("first", first)
+        with pytest.raises(AgentRejected, match="busy"):
+            await service.take(
+                "second", Offer(ticket=service.ticket, assignment=machine.assignment)
+            )
         start = now()
-        while (await post.order("first", order)).plan.stage is None:  # noqa: ASYNC110
+        while (await service.order("first", order)).plan.stage is None:  # noqa: ASYNC110
             await asyncio.sleep(0.5)
         assert now() - start == pytest.approx(LEASE, abs=0.6)
-        await testing.until(lambda: not post.is_busy)
+        await testing.until(lambda: not service.is_busy)
 
-        await post.take("second", Offer(ticket=post.ticket, assignment=machine.assignment))
+        await service.take("second", Offer(ticket=service.ticket, assignment=machine.assignment))
         count = len(machine.world.trace)
-        await post.order("second", Order(serial=1, stage=-1, over=True))
-        await testing.until(lambda: not post.is_busy)
-        overtaken = Offer(ticket=post.ticket, assignment=machine.assignment)
-        with pytest.raises(Refusal, match="does not know"):
-            await post.order("third", Order(serial=1, stage=-1, over=True))
+        await service.order("second", Order(serial=1, stage=-1, over=True))
+        await testing.until(lambda: not service.is_busy)
+        overtaken = Offer(ticket=service.ticket, assignment=machine.assignment)
+        with pytest.raises(AgentRejected, match="does not know"):
+            await service.order("third", Order(serial=1, stage=-1, over=True))
         for run, offer in {"first": first, "third": overtaken}.items():
-            with pytest.raises(Refusal, match="used up"):
-                await post.take(run, offer)
+            with pytest.raises(AgentRejected, match="used up"):
+                await service.take(run, offer)
         await asyncio.sleep(2 * LEASE)
         assert len(machine.world.trace) == count
         await machine.kill()
@@ -203,7 +205,7 @@ def test_an_old_order_after_a_restart_does_not_take_a_plan_back():
         await machine.start()
         answer = await machine.order("run", Order(serial=1, stage=0))
         assert answer.plan.stage == machine.world.stages[-1] != machine.world.stages[0]
-        await testing.until(lambda: not machine.post.is_busy)
+        await testing.until(lambda: not machine.service.is_busy)
         assert all(each.task.stage == machine.world.last for each in machine.world.trace)
         await machine.kill()
 
@@ -212,10 +214,10 @@ def test_an_old_order_after_a_restart_does_not_take_a_plan_back():
 
 def test_nothing_that_happens_in_the_last_stage_changes_what_a_slower_agent_is_told():
     world = World(random.Random(0), loss=0)
-    course = world.course.but(stage=world.last)
-    for later in (course.failing("another agent's last stage"), course.resumed()):
+    run_state = world.run_state.replace(stage=world.last)
+    for later in (run_state.failing("another agent's last stage"), run_state.resumed()):
         assert later.reason
-        assert later.order == course.order
+        assert later.order == run_state.order
 
 
 def test_a_step_that_cannot_be_recorded_does_not_run():
@@ -228,7 +230,7 @@ def test_a_step_that_cannot_be_recorded_does_not_run():
             count = len(world.trace)
             await testing.until(world.has_ended)
             assert len(world.trace) == count
-            assert "cannot keep the plan's record" in str(world.run.sightings())
+            assert "cannot save the plan's state" in str(world.run.agent_views())
             assert machine.supervisor.reports()["root"].health == "degraded"
 
     testing.run(scenario())

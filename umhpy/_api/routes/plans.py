@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from umhpy._api.http import HttpError, Json
 from umhpy._api.plan_agent import PlanAgent
 from umhpy._api.route import Body, RouteGroup
-from umhpy._plans.messages import MAX_BYTES, Answer, Offer, Order, Refusal, Status
+from umhpy._plans.messages import MAX_BYTES, AgentRejected, Answer, Offer, Order, Status
 from umhpy._util.clock import wall_ms
 from umhpy._util.text import sanitize
 
@@ -39,9 +39,9 @@ class PlanOverview(TypedDict):
 async def show_plan(plan_agent: PlanAgent) -> Json[PlanOverview]:
     """The plan that this gateway runs, or else the last one, without its commands and output."""
     agent, now_ms, plan = plan_agent.service, wall_ms(), None
-    if agent and agent.record:
-        until_ms = None if agent.record.over else now_ms + round(agent.lease_left * 1000)
-        plan = LeasedPlan(**dict(agent.record.status()), lease_until_ms=until_ms)
+    if agent and agent.state:
+        until_ms = None if agent.state.over else now_ms + round(agent.lease_left * 1000)
+        plan = LeasedPlan(**dict(agent.state.status()), lease_until_ms=until_ms)
     return Json({"allowed": plan_agent.is_allowed, "now_ms": now_ms, "plan": plan})
 
 
@@ -52,7 +52,7 @@ def _agent(plan_agent: PlanAgent) -> "Iterator[AgentService]":
         raise HttpError(403, "it takes no plans; its own config file needs `plans: {allow: true}`")
     try:
         yield agent
-    except Refusal as refusal:
+    except AgentRejected as refusal:
         raise HttpError(refusal.status, sanitize(str(refusal))) from None
 
 

@@ -1,4 +1,4 @@
-"""An agent's desired state, as controllers have set it, and the facts that it has to remember."""
+"""Receives a controller's offers and orders, and keeps the agent's state and lease."""
 
 import asyncio
 import contextlib
@@ -9,10 +9,10 @@ from pathlib import Path
 
 from umhpy._config.problems import Place, suggest
 from umhpy._config.validation import Validator
-from umhpy._plans.agent.record import Record
+from umhpy._plans.agent.state import AgentState
 from umhpy._plans.gateway import Gateway
-from umhpy._plans.messages import Answer, Offer, Order, Refusal, Task
-from umhpy._plans.output_buffer import Output
+from umhpy._plans.messages import AgentRejected, Answer, AssignedStep, Offer, Order
+from umhpy._plans.output_buffer import OutputBuffer
 from umhpy._plans.state_file import StateFile
 from umhpy._plugin.step import Step
 from umhpy._util.errors import format_error
@@ -21,130 +21,130 @@ from umhpy._util.text import sanitize
 
 
 @dataclass(frozen=True)
-class Site:
-    """Where an agent runs."""
+class AgentHost:
+    """What an agent needs from the gateway or controller that it runs in."""
 
-    shelf: StateFile[Record]
+    state_file: StateFile[AgentState]
     kinds: Mapping[str, type[Step]]
     folder: Path
     gateway: Gateway
     may_exec: Callable[[], bool] = lambda: True
-    #: A step that began now would be used up for nothing.
+    #: While this is true no step starts, because it would be interrupted and never run again.
     is_stopping: Callable[[], bool] = lambda: False
 
 
 class AgentService:
-    """`take` and `order` raise Refusal."""
+    """Owns the agent's state. `take` and `order` raise AgentRejected."""
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
+    def __init__(self, host: AgentHost) -> None:
+        self.host = host
         self.ticket = secrets.token_hex(16)
-        self.output = Output()
-        #: Fires when the record changes.
+        self.output = OutputBuffer()
+        #: Fires when the state changes.
         self.changed = Signal()
-        #: Why the record on the disk is not the present one.
-        self.trouble: str | None = None
+        #: Why the state could not be loaded or saved.
+        self.error: str | None = None
         self._clock = asyncio.get_running_loop().time
         self._serial = -1
-        self._saved: Record | None = None
+        self._saved: AgentState | None = None
         try:
-            self._saved = site.shelf.load()
+            self._saved = host.state_file.load()
         except (OSError, ValueError) as error:
-            self.trouble = f"cannot read {site.shelf.path}: {format_error(error)}"
-        self.record = self._saved
-        if self.record:
-            self.change(Record.restarted)
-        # After a restart the controller gets a whole lease to speak up.
+            self.error = f"cannot read {host.state_file.path}: {format_error(error)}"
+        self.state = self._saved
+        if self.state:
+            self.change(AgentState.restarted)
+        # After a restart the controller gets a whole lease to send its next order.
         self._renewed_at = self._clock()
 
     @property
     def is_busy(self) -> bool:
-        return self.record is not None and not self.record.finished
+        return self.state is not None and not self.state.finished
 
     @property
     def lease_left(self) -> float:
-        lease = self.record.assignment.lease if self.record else 0.0
+        lease = self.state.assignment.lease if self.state else 0.0
         return self._renewed_at + lease - self._clock()
 
     @property
     def is_saved(self) -> bool:
-        return self.record is self._saved
+        return self.state is self._saved
 
-    def change(self, how: Callable[[Record], Record]) -> None:
-        assert self.record
-        if (new := how(self.record)) != self.record:
-            self.record = new
+    def change(self, how: Callable[[AgentState], AgentState]) -> None:
+        assert self.state
+        if (new := how(self.state)) != self.state:
+            self.state = new
             self.changed.fire()
 
     async def save(self) -> None:
-        """Raises OSError."""
-        if (record := self.record) and not self.is_saved:
+        """Saves the state if it has changed. Raises OSError."""
+        if (state := self.state) and not self.is_saved:
             try:
-                await self.site.shelf.save(record)
+                await self.host.state_file.save(state)
             except OSError as error:
-                self.trouble = f"cannot keep the plan's record: {format_error(error)}"
+                self.error = f"cannot save the plan's state: {format_error(error)}"
                 raise
-            self._saved, self.trouble = record, None
+            self._saved, self.error = state, None
 
-    def step_of(self, task: Task) -> Step:
-        """Raises Refusal."""
-        if not (kind := self.site.kinds.get(task.kind)):
-            hint = suggest(task.kind, self.site.kinds)
-            raise Refusal(422, f"this gateway has no step {task.kind}; {hint}")
-        # First, as even checking its keys may look at files.
-        if kind.needs_exec and not self.site.may_exec():
-            raise Refusal(
+    def step_of(self, task: AssignedStep) -> Step:
+        """Validates a step's keys, and checks that it may run here. Raises AgentRejected."""
+        if not (kind := self.host.kinds.get(task.kind)):
+            hint = suggest(task.kind, self.host.kinds)
+            raise AgentRejected(422, f"this gateway has no step {task.kind}; {hint}")
+        # This comes first, because even checking its keys may look at files.
+        if kind.needs_exec and not self.host.may_exec():
+            raise AgentRejected(
                 403, f"{task.kind} needs `plans: {{exec: true}}` in this gateway's config"
             )
         validator = Validator(files_must_exist=False)
-        step = validator.validate(kind, task.keys, Place(str(self.site.folder / "plan")), task.kind)
+        step = validator.validate(kind, task.keys, Place(str(self.host.folder / "plan")), task.kind)
         if step is None:
-            raise Refusal(422, sanitize(validator.problems[0].cause))
+            raise AgentRejected(422, sanitize(validator.problems[0].cause))
         return step
 
     async def take(self, run: str, offer: Offer) -> None:
-        """Starts the lease, and no step."""
-        before = self.record
+        """Accepts an offer and starts the lease. No step runs before an order says so."""
+        before = self.state
         if before and before.run == run:
             return
         if before and not before.finished:
-            raise Refusal(409, f"it is busy with the plan {before.assignment.name}")
+            raise AgentRejected(409, f"it is busy with the plan {before.assignment.name}")
         if offer.ticket != self.ticket:
-            raise Refusal(412, "this ticket is used up")
+            raise AgentRejected(412, "this ticket is used up")
         for task in offer.assignment.steps:
             self.step_of(task)
-        self.record, self.output = Record.of(run, offer.assignment), Output()
+        self.state, self.output = AgentState.of(run, offer.assignment), OutputBuffer()
         self.ticket, self._serial, self._renewed_at = secrets.token_hex(16), -1, self._clock()
         self.changed.fire()
         try:
             await self.save()
         except OSError:
-            self.change(lambda record: record.ordered(Order(serial=0, stage=-1, over=True)))
-            raise Refusal(503, self.trouble or "") from None
+            self.change(lambda state: state.with_order(Order(serial=0, stage=-1, over=True)))
+            raise AgentRejected(503, self.error or "") from None
 
     async def order(self, run: str, order: Order) -> Answer:
-        if not (self.record and self.record.run == run):
+        if not (self.state and self.state.run == run):
             if order.over:
-                # Its offer may still be on the way.
+                # The run's offer may still be on its way. A new ticket makes it invalid.
                 self.ticket = secrets.token_hex(16)
-            raise Refusal(404, "it does not know this run")
-        if order.stage > self.record.assignment.last:
-            raise Refusal(422, "the plan has no such stage")
-        if self.lease_left <= 0 and not self.record.over:
-            self.change(Record.abandoned)
+            raise AgentRejected(404, "it does not know this run")
+        if order.stage > self.state.assignment.last:
+            raise AgentRejected(422, "the plan has no such stage")
+        if self.lease_left <= 0 and not self.state.over:
+            self.change(AgentState.abandoned)
         if order.serial > self._serial:
             self._serial, self._renewed_at = order.serial, self._clock()
-            self.change(lambda record: record.ordered(order))
+            self.change(lambda state: state.with_order(order))
         output, missed, cursor = self.output.after(order.cursor)
         answer = Answer(
-            plan=self.record.status(),
+            plan=self.state.status(),
             serial=self._serial,
-            steps=self.record.results,
+            steps=self.state.results,
             output=output,
             missed=missed,
             cursor=cursor,
         )
-        # What the controller has been told then still holds after a restart.
+        # Saving first makes sure that the answer still holds after a restart.
         with contextlib.suppress(OSError):
             await self.save()
         return answer

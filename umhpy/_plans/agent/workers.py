@@ -1,4 +1,4 @@
-"""The workers of an agent: one that is always there, and one for as long as a plan runs."""
+"""An agent's workers: `Agent` is always there, and its child `Runner` while a plan runs."""
 
 import asyncio
 import contextlib
@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from umhpy._plans.agent.record import Record
 from umhpy._plans.agent.service import AgentService
-from umhpy._plans.agent.step_execution import StepExecution, Work
+from umhpy._plans.agent.state import AgentState
+from umhpy._plans.agent.step_execution import BackgroundTask, StepExecution
 from umhpy._runtime.builtin import BuiltinWorker
 from umhpy._runtime.comparison import Comparison
 from umhpy._runtime.deadlines import wait_or_cancel
@@ -19,23 +19,27 @@ from umhpy._runtime.worker import Child, Snapshot
 
 log = logging.getLogger("umhpy")
 
-#: How long what a step has left running gets to end. A gateway takes up to 4 s.
-KEPT_GRACE = 5.0
+#: How long a step's background work gets to end. Stopping a gateway takes up to 4 s.
+BACKGROUND_GRACE = 5.0
 
 
 class AgentSeen(NamedTuple):
-    #: Of the present plan, or else the last one.
+    #: The id of the current run, or else of the last one.
     run: str | None = None
     name: str = ""
     stage: str | None = None
     is_busy: bool = False
     failed: bool = False
     needs_saving: bool = False
-    trouble: str | None = None
+    error: str | None = None
 
 
 class Agent(BuiltinWorker[AgentService, AgentSeen]):
-    """A failing plan does not degrade it, since a step may wait for the whole to be green."""
+    """Shows the plan's progress, and saves the state.
+
+    A failing plan does not degrade this worker, because a step may be waiting for the whole gateway
+    to be healthy.
+    """
 
     initial = Idle("not observed yet")
 
@@ -44,14 +48,14 @@ class Agent(BuiltinWorker[AgentService, AgentSeen]):
             await asyncio.Event().wait()
 
     async def observe(self) -> AgentSeen:
-        post, record = self.config, self.config.record
-        if not record:
-            return AgentSeen(trouble=post.trouble)
-        plan = record.assignment
-        stage = plan.stages[record.stage] if record.stage >= 0 else None
-        unsaved = not post.is_saved
+        service, state = self.config, self.config.state
+        if not state:
+            return AgentSeen(error=service.error)
+        plan = state.assignment
+        stage = plan.stages[state.stage] if state.stage >= 0 else None
+        unsaved = not service.is_saved
         return AgentSeen(
-            record.run, plan.name, stage, post.is_busy, record.failed, unsaved, post.trouble
+            state.run, plan.name, stage, service.is_busy, state.failed, unsaved, service.error
         )
 
     def children(self, s: Snapshot[AgentService, AgentSeen]) -> Mapping[str, Child]:
@@ -62,8 +66,8 @@ class Agent(BuiltinWorker[AgentService, AgentSeen]):
     def decide(s: Snapshot[AgentService, AgentSeen]) -> Verdict:
         seen = s.seen
         do = Agent.save if seen.needs_saving else None
-        if seen.trouble:
-            return Degraded(seen.trouble, do)
+        if seen.error:
+            return Degraded(seen.error, do)
         if not seen.run:
             return Idle("waiting for a plan")
         if not seen.is_busy:
@@ -87,22 +91,26 @@ class Agent(BuiltinWorker[AgentService, AgentSeen]):
 
 @dataclass(frozen=True)
 class RunnerConfig:
-    post: AgentService
+    service: AgentService
     run: str | None
 
 
 class RunnerSeen(NamedTuple):
     #: The step that should be under way, and the one that is.
     due: int | None = None
-    playing: int | None = None
-    must_cut: bool = False
+    running: int | None = None
+    must_cancel: bool = False
     lease_has_ended: bool = False
     is_over: bool = False
-    is_resting: bool = False
+    is_idle: bool = False
 
 
 class Runner(BuiltinWorker[RunnerConfig, RunnerSeen]):
-    """A step runs beside the actions, since it must be neither repeated nor waited for."""
+    """Starts and cancels steps.
+
+    A step runs as a task and not as an action, because it must never be retried and the worker must
+    go on observing.
+    """
 
     interval = 0.05
     action_timeout = math.inf
@@ -110,82 +118,82 @@ class Runner(BuiltinWorker[RunnerConfig, RunnerSeen]):
 
     def __init__(self, config: RunnerConfig) -> None:
         super().__init__(config)
-        self._playing: tuple[StepExecution, asyncio.Task[None]] | None = None
-        self._kept: list[Work] = []
+        self._running: tuple[StepExecution, asyncio.Task[None]] | None = None
+        self._background: list[BackgroundTask] = []
 
     async def observe(self) -> RunnerSeen:
-        post, record = self.config.post, self.config.post.record
+        service, state = self.config.service, self.config.service.state
         if (
-            not record
-            or record.finished
-            or record.run != self.config.run
-            or post.site.is_stopping()
+            not state
+            or state.finished
+            or state.run != self.config.run
+            or service.host.is_stopping()
         ):
-            return RunnerSeen(is_resting=True)
-        playing = self._playing[0].index if self._playing else None
-        must_cut = playing is not None and record.must_be_cut(playing)
-        return RunnerSeen(record.due, playing, must_cut, post.lease_left <= 0, record.over)
+            return RunnerSeen(is_idle=True)
+        running = self._running[0].index if self._running else None
+        must_cancel = running is not None and state.must_cancel(running)
+        return RunnerSeen(state.due, running, must_cancel, service.lease_left <= 0, state.over)
 
     @staticmethod
     def decide(s: Snapshot[RunnerConfig, RunnerSeen]) -> Verdict:
         seen = s.seen
-        if seen.is_resting:
+        if seen.is_idle:
             return Idle("nothing to do")
         if seen.lease_has_ended and not seen.is_over:
-            return Running("the lease has ended", do=Runner.go_it_alone)
-        if seen.must_cut:
-            return Running("cutting a step short", do=Runner.cut_short)
-        if seen.playing is not None:
+            return Running("the lease has ended", do=Runner.abandon)
+        if seen.must_cancel:
+            return Running("cancelling a step", do=Runner.cancel_step)
+        if seen.running is not None:
             return Running("running a step")
         if seen.due is not None:
             return Running("running a step", do=Runner.begin)
         if seen.is_over:
-            return Running("ending what the plan has left running", do=Runner.finish)
+            return Running("ending the plan's background work", do=Runner.finish)
         return Idle("waiting for the controller")
 
-    async def go_it_alone(self) -> None:
-        if self.config.post.lease_left <= 0:
+    async def abandon(self) -> None:
+        if self.config.service.lease_left <= 0:
             log.warning("the plan's controller is lost", extra={"worker": "plan"})
-            self.config.post.change(Record.abandoned)
+            self.config.service.change(AgentState.abandoned)
 
-    async def cut_short(self) -> None:
-        record = self.config.post.record
-        if record and self._playing and record.must_be_cut(self._playing[0].index):
-            self._playing[0].cut_short()
+    async def cancel_step(self) -> None:
+        state = self.config.service.state
+        if state and self._running and state.must_cancel(self._running[0].index):
+            self._running[0].cancel_step()
 
     async def begin(self) -> None:
-        post = self.config.post
-        index = post.record.due if post.record else None
-        if index is None or self._playing:
+        service = self.config.service
+        index = service.state.due if service.state else None
+        if index is None or self._running:
             return
-        if post.record and post.record.results[index].state == "running":
-            # Whoever began it is gone.
-            post.change(Record.restarted)
+        if service.state and service.state.results[index].state == "running":
+            # The worker that started this step is gone, so its outcome is unknown.
+            service.change(AgentState.restarted)
             return
-        post.change(lambda record: record.begun(index))
-        scene = StepExecution(post, index, self._kept)
-        self._playing = scene, asyncio.create_task(self._play(scene))
+        service.change(lambda state: state.step_started(index))
+        execution = StepExecution(service, index, self._background)
+        self._running = execution, asyncio.create_task(self._execute(execution))
 
-    async def _play(self, scene: StepExecution) -> None:
+    async def _execute(self, execution: StepExecution) -> None:
         try:
-            result = await scene.play()
-            self.config.post.change(lambda record: record.ended(scene.index, result))
+            result = await execution.execute()
+            self.config.service.change(lambda state: state.ended(execution.index, result))
             with contextlib.suppress(OSError):
-                await self.config.post.save()
+                await self.config.service.save()
         finally:
-            self._playing = None
+            self._running = None
             self.wake()
 
     async def finish(self) -> None:
         clock = asyncio.get_running_loop().time
-        while self._kept:
-            if self._kept[-1].cancel():
-                await wait_or_cancel(self._kept[-1:], clock() + KEPT_GRACE + 1)
-            self._kept.pop()
-        self.config.post.change(Record.closed)
+        while self._background:
+            if self._background[-1].cancel():
+                await wait_or_cancel(self._background[-1:], clock() + BACKGROUND_GRACE + 1)
+            self._background.pop()
+        self.config.service.change(AgentState.closed)
 
     async def close(self) -> None:
-        """The record stays as it is, and the plan goes on from there at the next start."""
-        playing = [self._playing[1]] if self._playing else []
-        if tasks := [task for task in (*playing, *self._kept) if task.cancel()]:
+        """Leaves the state as it is, so that the plan goes on from there at the next start."""
+        running = [self._running[1]] if self._running else []
+        if tasks := [task for task in (*running, *self._background) if task.cancel()]:
             await wait_or_cancel(tasks, asyncio.get_running_loop().time() + 0.1)

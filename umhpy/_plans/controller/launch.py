@@ -1,4 +1,4 @@
-"""Setting up a run of a plan: a new one, or the rest of one whose controller was ended."""
+"""Sets up a run of a plan: a new one, or the rest of one whose controller was stopped."""
 
 import contextlib
 import fcntl
@@ -8,12 +8,12 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 
-from umhpy._plans.agent.record import Record
-from umhpy._plans.agent.service import AgentService, Site
+from umhpy._plans.agent.service import AgentHost, AgentService
+from umhpy._plans.agent.state import AgentState
 from umhpy._plans.agent.workers import Agent
 from umhpy._plans.controller.run_state import RunState
-from umhpy._plans.controller.transports import Direct, OverHttp, Wire
-from umhpy._plans.controller.workers import Contact, Run
+from umhpy._plans.controller.transports import HttpTransport, LocalTransport, Transport
+from umhpy._plans.controller.workers import AgentClient, PlanRun
 from umhpy._plans.file.reader import Plan
 from umhpy._plans.http_gateway import HttpGateway
 from umhpy._plans.state_file import StateFile
@@ -33,7 +33,11 @@ def _digest(name: str) -> str:
 
 
 def _folder_for(plan: Plan) -> Path:
-    """Not beside the plan, which may be read-only, or be swept by the plan's own first stage."""
+    """The folder for a run's state.
+
+    It is not beside the plan, whose folder may be read-only or be emptied by the plan's own first
+    stage.
+    """
     base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
     return Path(
         base,
@@ -46,31 +50,33 @@ def _folder_for(plan: Plan) -> Path:
 @contextlib.asynccontextmanager
 async def launched(
     plan: Plan, kinds: Mapping[str, type[Step]], show: Callable[[str, str, str], None]
-) -> AsyncIterator[Run]:
-    """What it notes on the disk is removed if the run has ended when the block is left."""
+) -> AsyncIterator[PlanRun]:
+    """Yields the run. Its saved state is removed afterwards if the run has ended."""
     folder = _folder_for(plan)
-    shelf = StateFile(folder / "course.json", RunState)
+    state_file = StateFile(folder / "course.json", RunState)
     with contextlib.ExitStack() as stack:
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             stack.callback(os.close, lock := os.open(folder, os.O_RDONLY))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not (earlier := shelf.load()):
+            if not (earlier := state_file.load()):
                 _empty(folder)
-            await shelf.save(course := earlier.resumed() if earlier else _first_course(plan))
+            await state_file.save(
+                run_state := earlier.resumed() if earlier else _initial_state(plan)
+            )
         except BlockingIOError:
             raise CannotLaunch(f"{plan.path} is already being run") from None
         except OSError as error:
             cause = f"cannot keep the run's progress in {folder}: {format_error(error)}"
-            raise CannotLaunch(f"{cause}; set XDG_STATE_HOME to a folder that takes it") from None
+            raise CannotLaunch(f"{cause}; set XDG_STATE_HOME to a writable folder") from None
         except ValueError:
-            raise CannotLaunch(f"{shelf.path} is damaged; remove it to start afresh") from None
-        run = Run(course, {}, shelf.save, show, is_resumed=earlier is not None)
+            raise CannotLaunch(f"{state_file.path} is damaged; remove it to start afresh") from None
+        run = PlanRun(run_state, {}, state_file.save, show, is_resumed=earlier is not None)
         _connect(run, plan, kinds, folder)
         yield run
-        if run.course.has_ended(run.sightings()):
+        if run.state.has_ended(run.agent_views()):
             with contextlib.suppress(OSError):
-                shelf.path.unlink()
+                state_file.path.unlink()
                 _empty(folder)
                 folder.rmdir()
 
@@ -80,18 +86,18 @@ def _empty(folder: Path) -> None:
         path.unlink()
 
 
-def _first_course(plan: Plan) -> RunState:
+def _initial_state(plan: Plan) -> RunState:
     return RunState(
         run=secrets.token_hex(16),
         name=plan.name,
         stages=plan.stages,
-        agents={name: member.assignment.components for name, member in plan.agents.items()},
+        agents={name: planned.assignment.components for name, planned in plan.agents.items()},
         lease=plan.lease,
         started_ms=wall_ms(),
     )
 
 
-def _connect(run: Run, plan: Plan, kinds: Mapping[str, type[Step]], folder: Path) -> None:
+def _connect(run: PlanRun, plan: Plan, kinds: Mapping[str, type[Step]], folder: Path) -> None:
     tokens: set[str] = set()
 
     def conceal(*more: str) -> None:
@@ -99,17 +105,19 @@ def _connect(run: Run, plan: Plan, kinds: Mapping[str, type[Step]], folder: Path
             tokens.update(more)
             text.register_secrets(tokens)
 
-    conceal(*(member.token for member in plan.agents.values()))
+    conceal(*(planned.token for planned in plan.agents.values()))
     here = plan.path.absolute().parent
     # The file may have been edited since the run began. A local agent has its own copy.
-    for name in run.course.agents:
-        member, record = plan.agents.get(name), folder / f"agent-{_digest(name)}.json"
-        wire: Wire
-        if member and member.url != "local" and not record.exists():
-            wire = OverHttp(member.url, member.token, member.tls, run.course.lease)
+    for name in run.state.agents:
+        planned, agent_file = plan.agents.get(name), folder / f"agent-{_digest(name)}.json"
+        transport: Transport
+        if planned and planned.url != "local" and not agent_file.exists():
+            transport = HttpTransport(planned.url, planned.token, planned.tls, run.state.lease)
         else:
-            gateway = HttpGateway(member.config if member else here / "umhpy.yaml", conceal)
-            post = AgentService(Site(StateFile(record, Record), kinds, here, gateway))
-            wire, run.agents[name] = Direct(post), Child(Agent, post)
-        assignment = member.assignment if member and not run.is_resumed else None
-        run.contacts[name] = Contact(name, wire, assignment)
+            gateway = HttpGateway(planned.config if planned else here / "umhpy.yaml", conceal)
+            service = AgentService(
+                AgentHost(StateFile(agent_file, AgentState), kinds, here, gateway)
+            )
+            transport, run.agents[name] = LocalTransport(service), Child(Agent, service)
+        assignment = planned.assignment if planned and not run.is_resumed else None
+        run.clients[name] = AgentClient(name, transport, assignment)

@@ -1,13 +1,13 @@
-"""What has come of a run, as JSON and as JUnit XML."""
+"""Builds the report of a run, as JSON and as JUnit XML."""
 
 import re
 from datetime import UTC, datetime
 from typing import Any
 from xml.etree import ElementTree
 
-from umhpy._plans.controller.workers import Run
+from umhpy._plans.controller.workers import PlanRun
 from umhpy._plans.file.reader import Plan
-from umhpy._plans.messages import BAD, OPEN
+from umhpy._plans.messages import UNFINISHED, UNSUCCESSFUL
 from umhpy._util.clock import wall_ms
 from umhpy._util.text import sanitize
 
@@ -16,34 +16,36 @@ Report = dict[str, Any]
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def report_of(run: Run, plan: Plan) -> Report:
-    course, agents = run.course, [_agent(run, plan, name) for name in run.contacts]
+def report_of(run: PlanRun, plan: Plan) -> Report:
+    run_state, agents = run.state, [_agent(run, plan, name) for name in run.clients]
     states = {
         cell["state"]
         for agent in agents
         for component in agent["components"]
         for cell in component["stages"].values()
     }
-    has_passed = course.over and not course.reason and states == {"passed"}
+    has_passed = run_state.over and not run_state.reason and states == {"passed"}
     return {
-        "name": course.name,
+        "name": run_state.name,
         "outcome": "passed" if has_passed else "failed",
-        "reason": "" if has_passed else sanitize(course.reason or "it was left before its end"),
-        "started_ms": course.started_ms,
-        "seconds": max(wall_ms() - course.started_ms, 0) / 1000,
-        "stages": list(course.stages),
+        "reason": ""
+        if has_passed
+        else sanitize(run_state.reason or "the controller quit before the plan had ended"),
+        "started_ms": run_state.started_ms,
+        "seconds": max(wall_ms() - run_state.started_ms, 0) / 1000,
+        "stages": list(run_state.stages),
         "warnings": [str(warning) for warning in plan.warnings],
         "agents": agents,
     }
 
 
-def _agent(run: Run, plan: Plan, name: str) -> Report:
-    course, contact = run.course, run.contacts[name]
-    agent, steps = contact.sighting(course.lease), dict[tuple[int, int], list[Report]]()
+def _agent(run: PlanRun, plan: Plan, name: str) -> Report:
+    run_state, client = run.state, run.clients[name]
+    agent, steps = client.view(run_state.lease), dict[tuple[int, int], list[Report]]()
     # The file may have changed since an earlier controller read it.
-    if contact.assignment and contact.answer:
+    if client.assignment and client.answer:
         each = zip(
-            contact.assignment.steps, plan.agents[name].titles, contact.answer.steps, strict=False
+            client.assignment.steps, plan.agents[name].titles, client.answer.steps, strict=False
         )
         for task, title, result in each:
             step = {
@@ -54,30 +56,31 @@ def _agent(run: Run, plan: Plan, name: str) -> Report:
             steps.setdefault((task.component, task.stage), []).append(_closed(step))
 
     def cell(number: int, component: str, at: int) -> Report:
-        result = course.cell(agent, component, at)
+        result = run_state.cell(agent, component, at)
         return _closed(result.model_dump()) | {
             "reason": sanitize(result.reason),
             "steps": steps.get((number, at), []),
-            "output": list(contact.output.get((course.stages[at], component), ())),
+            "output": list(client.output.get((run_state.stages[at], component), ())),
         }
 
     own = agent.status.reason if agent.status else ""
+    lost_because = agent.error if agent.is_lost and run_state.stage >= 0 else ""
     return {
         "name": name,
-        "reason": sanitize(own or (agent.error or "") * (agent.is_lost and course.stage >= 0)),
+        "reason": sanitize(own or lost_because or ""),
         "components": [
             {
                 "name": component,
-                "stages": {s: cell(number, component, at) for at, s in enumerate(course.stages)},
+                "stages": {s: cell(number, component, at) for at, s in enumerate(run_state.stages)},
             }
-            for number, component in enumerate(course.agents[name])
+            for number, component in enumerate(run_state.agents[name])
         ],
     }
 
 
 def _closed(entry: Report) -> Report:
-    """Of what had not ended when the controller did, nobody can tell."""
-    return entry | {"state": "unknown"} if entry["state"] in OPEN else entry
+    """Marks a step or stage as unknown if it was unfinished when the controller quit."""
+    return entry | {"state": "unknown"} if entry["state"] in UNFINISHED else entry
 
 
 def junit(report: Report) -> bytes:
@@ -96,8 +99,8 @@ def junit(report: Report) -> bytes:
         suite.set("time", f"{seconds:.3f}")
         if report["warnings"]:
             _element(suite, "system-err").text = _safe("\n".join(report["warnings"]))
-    # As after Ctrl-C. With only passed and skipped cases, it would be shown as green.
-    if report["outcome"] != "passed" and not states.intersection(BAD):
+    # After Ctrl-C all cases may be passed or skipped, and a CI server would show that as green.
+    if report["outcome"] != "passed" and not states.intersection(UNSUCCESSFUL):
         suite = _element(root, "testsuite", name=report["name"], timestamp=began, time="0.000")
         whole = {"state": "unknown", "reason": report["reason"], "seconds": 0}
         _case(suite, report["name"], "plan", whole | {"steps": [], "output": []})

@@ -1,27 +1,29 @@
-"""Where a plan stands as a whole, and when it moves on. It is pure."""
+"""The state of a whole run, and the rules by which it advances. This module does no I/O."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
-from umhpy._plans.messages import OPEN, Message, Order, Result, Status
+from umhpy._plans.messages import UNFINISHED, Message, Order, Result, Status
 
 
-class Sighting(NamedTuple):
+class AgentView(NamedTuple):
     """What the controller knows of an agent."""
 
-    #: Its last answer.
+    #: The agent's last answer.
     status: Status | None = None
-    #: Why the last request has had no answer, if so.
+    #: Why the last request got no answer, or None if it got one.
     error: str | None = None
-    #: It has been silent for longer than its lease, or has refused the plan.
+    #: Whether the agent has been silent for longer than its lease, or has rejected the plan.
     is_lost: bool = False
 
 
 class RunState(Message):
+    """The controller's progress, which is saved as `course.json`. Stages are positions."""
+
     run: str
     name: str
     stages: tuple[str, ...]
-    #: With their components.
+    #: The names of each agent's components.
     agents: dict[str, tuple[str, ...]]
     lease: float
     started_ms: int
@@ -30,7 +32,7 @@ class RunState(Message):
     reached: int = -1
     #: The first thing that has gone wrong.
     reason: str = ""
-    #: What the agents are told. It stands still during the last stage, whose `when` it decides.
+    #: This is sent to the agents. It does not change in the last stage, whose `when` it decides.
     failed: bool = False
     hurry: bool = False
     over: bool = False
@@ -45,54 +47,58 @@ class RunState(Message):
             serial=0, stage=self.stage, failed=self.failed, hurry=self.hurry, over=self.over
         )
 
-    def but(self, **changes: object) -> Self:
+    def replace(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
 
     def failing(self, reason: str) -> Self:
         failed = self.failed or self.stage < self.last
-        return self.but(reason=self.reason or reason, failed=failed)
+        return self.replace(reason=self.reason or reason, failed=failed)
 
     def resumed(self) -> Self:
-        """By a new controller. It never passes, or an old run's green would stand for a new one."""
+        """The state that a new controller takes over.
+
+        It is always failed, so that the result of an old run cannot be mistaken for that of a new
+        one.
+        """
         return self.failing("the controller was ended")
 
-    def following(self, agents: Mapping[str, Sighting], interrupts: int) -> Self:
-        """What the course should be, given what is seen."""
+    def next_state(self, agents: Mapping[str, AgentView], interrupts: int) -> Self:
+        """Returns the state that follows from the agents' answers and the number of Ctrl-Cs."""
         if self.over:
             return self
-        course = self
+        run_state = self
         for name, agent in agents.items():
             if agent.status and agent.status.reason:
-                course = course.failing(f"{name}: {agent.status.reason}")
+                run_state = run_state.failing(f"{name}: {agent.status.reason}")
             elif agent.is_lost and not self._is_done(agent, self.last):
-                course = course.failing(f"{name}: {agent.error}")
+                run_state = run_state.failing(f"{name}: {agent.error}")
         if interrupts and self.stage < self.last:
-            course = course.failing("it was interrupted").but(hurry=interrupts > 1)
-        if self.stage < 0 and course.failed:
-            return course.but(over=True)
-        # One that has just fallen silent may be dead, which the next stage should not build on.
+            run_state = run_state.failing("it was interrupted").replace(hurry=interrupts > 1)
+        if self.stage < 0 and run_state.failed:
+            return run_state.replace(over=True)
+        # An agent that has just fallen silent may be dead, so the next stage waits for it.
         if not all(
             a.is_lost or (not a.error and self._is_done(a, self.stage)) for a in agents.values()
         ):
-            return course
+            return run_state
         if self.stage == self.last:
-            return course.but(over=True, failed=bool(course.reason))
-        stage = self.last if course.failed else self.stage + 1
-        return course.but(stage=stage, reached=self.reached if stage == self.last else stage)
+            return run_state.replace(over=True, failed=bool(run_state.reason))
+        stage = self.last if run_state.failed else self.stage + 1
+        return run_state.replace(stage=stage, reached=self.reached if stage == self.last else stage)
 
-    def has_ended(self, agents: Mapping[str, Sighting]) -> bool:
+    def has_ended(self, agents: Mapping[str, AgentView]) -> bool:
         return self.over and all(
             agent.is_lost or (agent.status and agent.status.outcome != "running")
             for agent in agents.values()
         )
 
-    def cell(self, agent: Sighting, component: str, at: int) -> Result:
-        """As the agent has reported it, and else as far as can be told."""
+    def cell(self, agent: AgentView, component: str, at: int) -> Result:
+        """The result of a component in the stage `at`: as reported, or else as inferred."""
         components = agent.status.components if agent.status else ()
         told = next(
             (c.stages.get(self.stages[at]) for c in components if c.name == component), None
         )
-        if told and (told.state not in OPEN or not agent.is_lost):
+        if told and (told.state not in UNFINISHED or not agent.is_lost):
             return told
         if self.over and not self.failed:
             # An earlier controller has seen it pass.
@@ -103,7 +109,7 @@ class RunState(Message):
             Result(state="skipped") if self.over or (self.failed and at < self.last) else Result()
         )
 
-    def _is_done(self, agent: Sighting, stage: int) -> bool:
+    def _is_done(self, agent: AgentView, stage: int) -> bool:
         if not agent.status:
             return False
         return stage < 0 or agent.status.is_done_with(self.stages[stage])

@@ -1,15 +1,15 @@
-"""The two ways from a controller to an agent. Both raise Refusal and Unreachable."""
+"""How a controller reaches an agent. Both transports raise AgentRejected and Unreachable."""
 
 import json
 import ssl
 from typing import Protocol
 
 from umhpy._plans.agent.service import AgentService
-from umhpy._plans.messages import Answer, Assignment, Offer, Order, Refusal, Unreachable
+from umhpy._plans.messages import AgentRejected, Answer, Assignment, Offer, Order, Unreachable
 from umhpy._util.http_client import HttpClient, RequestFailed
 
 
-class Wire(Protocol):
+class Transport(Protocol):
     #: The time between orders.
     interval: float
 
@@ -20,40 +20,42 @@ class Wire(Protocol):
     def close(self) -> None: ...
 
 
-class Direct:
+class LocalTransport:
     interval = 0.1
 
-    def __init__(self, post: AgentService) -> None:
-        self._post = post
+    def __init__(self, service: AgentService) -> None:
+        self._service = service
 
     async def offer(self, run: str, assignment: Assignment) -> None:
-        await self._post.take(run, Offer(ticket=self._post.ticket, assignment=assignment))
+        await self._service.take(run, Offer(ticket=self._service.ticket, assignment=assignment))
 
     async def order(self, run: str, order: Order) -> Answer:
-        return await self._post.order(run, order)
+        return await self._service.order(run, order)
 
     def close(self) -> None:
         pass
 
 
-class OverHttp:
+class HttpTransport:
     interval = 0.25
 
     def __init__(self, url: str, token: str, tls: ssl.SSLContext | None, lease: float) -> None:
         self._api = HttpClient(url, token, tls)
-        # So that a request that hangs leaves time for another within the lease.
+        # A request that hangs must leave time for another within the lease.
         self._timeout = min(lease / 3, 10.0)
 
     async def offer(self, run: str, assignment: Assignment) -> None:
         try:
-            ticket = json.loads(await self._ask("GET", "ticket", "", self._timeout))["ticket"]
+            ticket = json.loads(await self._request("GET", "ticket", "", self._timeout))["ticket"]
             offer = Offer(ticket=ticket, assignment=assignment)
         except (ValueError, KeyError, TypeError, RecursionError):
-            raise Unreachable("what answers is no umhpy gateway") from None
-        await self._ask("PUT", f"runs/{run}", offer.model_dump_json(), assignment.lease)
+            raise Unreachable("the server at this URL is not a umhpy gateway") from None
+        await self._request("PUT", f"runs/{run}", offer.model_dump_json(), assignment.lease)
 
     async def order(self, run: str, order: Order) -> Answer:
-        body = await self._ask("PUT", f"runs/{run}/stage", order.model_dump_json(), self._timeout)
+        body = await self._request(
+            "PUT", f"runs/{run}/stage", order.model_dump_json(), self._timeout
+        )
         try:
             return Answer.model_validate_json(body)
         except ValueError:
@@ -62,13 +64,15 @@ class OverHttp:
     def close(self) -> None:
         self._api.close()
 
-    async def _ask(self, method: str, route: str, body: str, timeout: float) -> bytes:
+    async def _request(self, method: str, route: str, body: str, timeout: float) -> bytes:
         try:
             reply = await self._api.request(method, f"/api/v1/plan/{route}", body.encode(), timeout)
             if reply.status == 401:
-                raise Refusal(401, "it does not accept this token")
+                raise AgentRejected(401, "it does not accept this token")
             if reply.status != 200:
-                raise Refusal(reply.status, str(reply.json().get("error", f"HTTP {reply.status}")))
+                raise AgentRejected(
+                    reply.status, str(reply.json().get("error", f"HTTP {reply.status}"))
+                )
         except RequestFailed as error:
             raise Unreachable(str(error)) from None
         return reply.body

@@ -1,4 +1,4 @@
-"""The controller's workers: one that moves the plan on, and a link to each agent."""
+"""The controller's workers: one advances the plan, and one for each agent sends it orders."""
 
 import asyncio
 import logging
@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from umhpy._plans.controller.run_state import RunState, Sighting
-from umhpy._plans.controller.transports import Wire
-from umhpy._plans.messages import GRACE, Answer, Assignment, Order, Refusal, Unreachable
-from umhpy._plans.output_buffer import tidy
+from umhpy._plans.controller.run_state import AgentView, RunState
+from umhpy._plans.controller.transports import Transport
+from umhpy._plans.messages import GRACE, AgentRejected, Answer, Assignment, Order, Unreachable
+from umhpy._plans.output_buffer import clean_line
 from umhpy._runtime.verdict import Degraded, Idle, Running, Starting, Stopped, Verdict
 from umhpy._runtime.worker import Child, Snapshot, Worker
 from umhpy._util.errors import format_error
@@ -20,66 +20,68 @@ from umhpy._util.text import count, sanitize
 
 log = logging.getLogger("umhpy")
 
-#: Of each component and stage, for the reports.
+#: How many lines of output a report keeps for each component and stage.
 KEPT_LINES = 200
-# How long an agent may be out of reach before the plan has begun.
-_PATIENCE = 3.0
+# How long an agent may be unreachable before it has accepted the plan.
+_OFFER_TIMEOUT = 3.0
 
 
-class Contact:
-    """What has come of the requests to one agent."""
+class AgentClient:
+    """The transport to one agent, and the results of the requests that were sent over it."""
 
-    def __init__(self, name: str, wire: Wire, assignment: Assignment | None) -> None:
-        """Without an assignment, it has been offered by an earlier controller."""
-        self.name, self.wire, self.assignment = name, wire, assignment
+    def __init__(self, name: str, transport: Transport, assignment: Assignment | None) -> None:
+        """`assignment` is None if an earlier controller has already offered it."""
+        self.name, self.transport, self.assignment = name, transport, assignment
         self.answer: Answer | None = None
         self.output: dict[tuple[str, str], deque[str]] = defaultdict(
             lambda: deque(maxlen=KEPT_LINES)
         )
         self.serial = 0
-        self.is_taken = assignment is None
+        self.has_accepted = assignment is None
         self.error: str | None = None
-        #: It has said that it will not run the plan.
+        #: Whether the agent has rejected the plan for good.
         self.has_refused = False
-        #: When each request began that has gone unanswered: the first, and the latest.
-        self.silence: tuple[float, float] | None = None
+        #: The start times of the first and the latest request in a row that got no answer.
+        self.unanswered: tuple[float, float] | None = None
 
-    def sighting(self, lease: float) -> Sighting:
-        # By the time that it counts as lost, it has ended its step by itself.
-        limit = lease + GRACE if self.is_taken else _PATIENCE
-        # Not by the clock, which also runs while the controller is suspended and asks nobody.
+    def view(self, lease: float) -> AgentView:
+        # By the time an agent counts as lost, its lease has ended and it has cancelled its step.
+        limit = lease + GRACE if self.has_accepted else _OFFER_TIMEOUT
+        # This compares request times, since the clock also runs while the controller is suspended.
         is_lost = self.has_refused or bool(
-            self.silence and self.silence[1] - self.silence[0] > limit
+            self.unanswered and self.unanswered[1] - self.unanswered[0] > limit
         )
-        return Sighting(self.answer.plan if self.answer else None, self.error, is_lost)
+        return AgentView(self.answer.plan if self.answer else None, self.error, is_lost)
 
 
 @dataclass(eq=False)
-class Run:
-    course: RunState
-    contacts: dict[str, Contact]
-    #: Raises OSError.
+class PlanRun:
+    """What the controller's workers share during one run of a plan."""
+
+    state: RunState
+    clients: dict[str, AgentClient]
+    #: Saves the run's state to the disk. Raises OSError.
     save: Callable[[RunState], Awaitable[None]]
-    #: Takes an agent's name, a component's and a line.
+    #: Prints a line of output. It takes the agent's name, the component's name and the text.
     show: Callable[[str, str, str], None]
     #: The workers of the local agents.
     agents: dict[str, Child] = field(default_factory=dict)
-    #: It was begun by a controller that has been ended.
+    #: Whether an earlier controller started this run and was stopped before its end.
     is_resumed: bool = False
     interrupts: int = 0
     changed: Signal = field(default_factory=Signal)
 
-    def sightings(self) -> dict[str, Sighting]:
-        return {name: each.sighting(self.course.lease) for name, each in self.contacts.items()}
+    def agent_views(self) -> dict[str, AgentView]:
+        return {name: each.view(self.state.lease) for name, each in self.clients.items()}
 
 
 class RunSeen(NamedTuple):
-    course: RunState
-    agents: dict[str, Sighting]
+    run_state: RunState
+    agents: dict[str, AgentView]
     interrupts: int
 
 
-class Controller(Worker[Run, RunSeen]):
+class Controller(Worker[PlanRun, RunSeen]):
     interval = 0.05
 
     async def run(self) -> None:
@@ -87,132 +89,135 @@ class Controller(Worker[Run, RunSeen]):
             await asyncio.Event().wait()
 
     async def observe(self) -> RunSeen:
-        return RunSeen(self.config.course, self.config.sightings(), self.config.interrupts)
+        return RunSeen(self.config.state, self.config.agent_views(), self.config.interrupts)
 
-    def children(self, s: Snapshot[Run, RunSeen]) -> Mapping[str, Child]:
-        run, order = s.config, s.seen.course.order
+    def children(self, s: Snapshot[PlanRun, RunSeen]) -> Mapping[str, Child]:
+        run, order = s.config, s.seen.run_state.order
         local = {f"local/{number}": child for number, child in enumerate(run.agents.values())}
         return local | {
-            f"links/{number}": Child(Link, LinkConfig(run, contact, order))
-            for number, contact in enumerate(run.contacts.values())
+            f"links/{number}": Child(AgentConnection, ConnectionConfig(run, client, order))
+            for number, client in enumerate(run.clients.values())
         }
 
     @staticmethod
-    def decide(s: Snapshot[Run, RunSeen]) -> Verdict:
-        course, agents, interrupts = s.seen
-        if course.has_ended(agents):
-            return Stopped(course.reason or "every stage has passed")
-        do = Controller.move_on if course.following(agents, interrupts) != course else None
+    def decide(s: Snapshot[PlanRun, RunSeen]) -> Verdict:
+        run_state, agents, interrupts = s.seen
+        if run_state.has_ended(agents):
+            return Stopped(run_state.reason or "every stage has passed")
+        do = Controller.advance if run_state.next_state(agents, interrupts) != run_state else None
         if s.children.degraded:
             return Degraded(s.children.why, do)
-        return Running(course.stages[course.stage] if course.stage >= 0 else "beginning", do)
+        return Running(
+            run_state.stages[run_state.stage] if run_state.stage >= 0 else "beginning", do
+        )
 
-    async def move_on(self) -> None:
+    async def advance(self) -> None:
         run = self.config
-        course = run.course.following(run.sightings(), run.interrupts)
+        run_state = run.state.next_state(run.agent_views(), run.interrupts)
         try:
-            await run.save(course)
+            await run.save(run_state)
         except OSError as error:
-            # A later controller would only find an earlier course, which no agent goes back to.
-            log.warning("cannot note the plan's progress: %s", format_error(error))
-        run.course = course
+            # This is safe: a later controller would order an earlier stage, and agents ignore that.
+            log.warning("cannot save the plan's progress: %s", format_error(error))
+        run.state = run_state
         run.changed.fire()
 
 
 @dataclass(frozen=True)
-class LinkConfig:
-    run: Run
-    contact: Contact
+class ConnectionConfig:
+    run: PlanRun
+    client: AgentClient
     order: Order
 
 
-class LinkSeen(NamedTuple):
-    agent: Sighting
-    is_taken: bool
+class ConnectionSeen(NamedTuple):
+    agent: AgentView
+    has_accepted: bool
     has_refused: bool
 
 
-class Link(Worker[LinkConfig, LinkSeen]):
-    """Tells its agent the desired stage again and again, which also renews the lease."""
+class AgentConnection(Worker[ConnectionConfig, ConnectionSeen]):
+    """Keeps sending one agent the desired stage, which also renews the agent's lease."""
 
     start_timeout = action_timeout = math.inf
 
-    def __init__(self, config: LinkConfig) -> None:
+    def __init__(self, config: ConnectionConfig) -> None:
         super().__init__(config)
-        self.interval = config.contact.wire.interval
+        self.interval = config.client.transport.interval
 
-    async def observe(self) -> LinkSeen:
-        contact = self.config.contact
-        agent = contact.sighting(self.config.run.course.lease)
-        return LinkSeen(agent, contact.is_taken, contact.has_refused)
+    async def observe(self) -> ConnectionSeen:
+        client = self.config.client
+        agent = client.view(self.config.run.state.lease)
+        return ConnectionSeen(agent, client.has_accepted, client.has_refused)
 
     @staticmethod
-    def decide(s: Snapshot[LinkConfig, LinkSeen]) -> Verdict:
-        agent, name = s.seen.agent, s.config.contact.name
+    def decide(s: Snapshot[ConnectionConfig, ConnectionSeen]) -> Verdict:
+        agent, name = s.seen.agent, s.config.client.name
         if agent.status and agent.status.outcome != "running":
             return Idle(f"{name} has finished")
         if s.seen.has_refused:
-            return Idle(f"{name} takes no part")
-        do = Link.tell if s.seen.is_taken or s.config.order.over else Link.offer
+            return Idle(f"{name} has rejected the plan")
+        do = (
+            AgentConnection.send_order
+            if s.seen.has_accepted or s.config.order.over
+            else AgentConnection.offer
+        )
         if agent.error:
             return Degraded(agent.error, do)
         return Running(f"{name} answers", do) if agent.status else Starting(f"asking {name}", do)
 
     async def offer(self) -> None:
-        contact, run = self.config.contact, self.config.run.course.run
+        client, run = self.config.client, self.config.run.state.run
 
-        async def ask() -> None:
-            assert contact.assignment
-            await contact.wire.offer(run, contact.assignment)
-            contact.is_taken = True
+        async def request() -> None:
+            assert client.assignment
+            await client.transport.offer(run, client.assignment)
+            client.has_accepted = True
 
-        # Only a ticket that was used up meanwhile is worth another try.
-        await self._attempt(ask, is_final=lambda status: status != 412)
+        # Only a stale ticket (412) is worth another try.
+        await self._attempt(request, is_final=lambda status: status != 412)
 
-    async def tell(self) -> None:
-        contact, run = self.config.contact, self.config.run
+    async def send_order(self) -> None:
+        client, run = self.config.client, self.config.run
 
-        async def ask() -> None:
-            contact.serial += 1
+        async def request() -> None:
+            client.serial += 1
             mark = {
-                "serial": contact.serial,
-                "cursor": contact.answer.cursor if contact.answer else "",
+                "serial": client.serial,
+                "cursor": client.answer.cursor if client.answer else "",
             }
-            answer = await contact.wire.order(
-                run.course.run, self.config.order.model_copy(update=mark)
+            answer = await client.transport.order(
+                run.state.run, self.config.order.model_copy(update=mark)
             )
-            # It may have heard higher ones, from a controller before this one.
-            contact.answer, contact.serial = answer, max(contact.serial, answer.serial)
-            contact.is_taken = True
-            self._gather(answer)
+            # The agent may have had higher serial numbers from an earlier controller.
+            client.answer, client.serial = answer, max(client.serial, answer.serial)
+            client.has_accepted = True
+            self._collect_output(answer)
 
-        await self._attempt(ask, is_final=lambda status: status == 404)
+        await self._attempt(request, is_final=lambda status: status == 404)
 
     async def close(self) -> None:
-        self.config.contact.wire.close()
+        self.config.client.transport.close()
 
     async def _attempt(
-        self, ask: Callable[[], Awaitable[None]], is_final: Callable[[int], bool]
+        self, request: Callable[[], Awaitable[None]], is_final: Callable[[int], bool]
     ) -> None:
-        contact, began = self.config.contact, asyncio.get_running_loop().time()
+        client, began = self.config.client, asyncio.get_running_loop().time()
         try:
-            await ask()
-        except (Refusal, Unreachable) as error:
-            contact.has_refused = isinstance(error, Refusal) and is_final(error.status)
-            contact.error = sanitize(str(error))
-            contact.silence = (contact.silence[0] if contact.silence else began, began)
+            await request()
+        except (AgentRejected, Unreachable) as error:
+            client.has_refused = isinstance(error, AgentRejected) and is_final(error.status)
+            client.error = sanitize(str(error))
+            client.unanswered = (client.unanswered[0] if client.unanswered else began, began)
         else:
-            contact.error = contact.silence = None
+            client.error = client.unanswered = None
         self.config.run.changed.fire()
 
-    def _gather(self, answer: Answer) -> None:
-        contact, run = self.config.contact, self.config.run
+    def _collect_output(self, answer: Answer) -> None:
+        client, run = self.config.client, self.config.run
         if answer.missed:
-            run.show(contact.name, "", f"[{count(answer.missed, 'line')} left out]")
+            run.show(client.name, "", f"[{count(answer.missed, 'line')} left out]")
         for line in answer.output:
-            if (
-                line.component in run.course.agents[contact.name]
-                and line.stage in run.course.stages
-            ):
-                contact.output[line.stage, line.component].append(text := tidy(line.text))
-                run.show(contact.name, line.component, text)
+            if line.component in run.state.agents[client.name] and line.stage in run.state.stages:
+                client.output[line.stage, line.component].append(text := clean_line(line.text))
+                run.show(client.name, line.component, text)

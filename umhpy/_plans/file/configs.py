@@ -14,7 +14,7 @@ from umhpy._plans.file.variables import Variables
 
 
 def text_of(files: Files, name: str, named_at: Place, variables: Variables) -> str:
-    """`${NAME}` is left for the gateway. Raises BadConfig."""
+    """Returns the file's text with variables filled in, except `${NAME}`. Raises BadConfig."""
     name = files.beside(named_at, name)
     if name.lower().endswith((".csv", ".tsv", ".xlsx", ".xlsm")):
         raise bad(named_at, "apply: takes only YAML; copy a tag list with `exec`, or by hand")
@@ -26,7 +26,7 @@ def text_of(files: Files, name: str, named_at: Place, variables: Variables) -> s
     if "{{" not in text:
         return text
     try:
-        theirs = list(_left_to_templates(yaml.compose(text, document.LOADER)))
+        template_nodes = list(_template_nodes(yaml.compose(text, document.LOADER)))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
         raise bad(Place(shown, line), "remove the tabs and no-break spaces here") from None
@@ -35,19 +35,19 @@ def text_of(files: Files, name: str, named_at: Place, variables: Variables) -> s
         start, end = token.start_mark.index, token.end_mark.index
         if not (isinstance(token, yaml.ScalarToken) and "{{" in token.value):
             continue
-        if any(node.start_mark.index <= start < node.end_mark.index for node in theirs):
+        if any(node.start_mark.index <= start < node.end_mark.index for node in template_nodes):
             continue
         segments = variables.split(token.value, Place(shown, token.start_mark.line + 1))
         value = "".join(
             each.replace("${", "$${") if is_value else each for each, is_value in segments
         )
-        # In quotes of our own, a value cannot become YAML.
+        # Quoting keeps a value from being parsed as YAML.
         parts += [text[done:start], json.dumps(value, ensure_ascii=False)]
         done = start + len(text[start:end].rstrip())
     return "".join([*parts, text[done:]])
 
 
-def _left_to_templates(root: Any) -> Iterator[Any]:
+def _template_nodes(root: Any) -> Iterator[Any]:
     """The config has `{{ variables }}` of its own: in templates, and in bridges that use one."""
     sections = _entries(root)
     if "templates" in sections:

@@ -46,11 +46,11 @@ def _url(url: str) -> str:
         return "local"
     try:
         parts = urlsplit(url)
-        is_fit = parts.scheme in ("http", "https") and parts.port != 0 and parts.path.isascii()
-        is_fit = is_fit and bool(parts.hostname and parts.netloc.encode("idna"))
+        is_valid = parts.scheme in ("http", "https") and parts.port != 0 and parts.path.isascii()
+        is_valid = is_valid and bool(parts.hostname and parts.netloc.encode("idna"))
     except ValueError:
-        is_fit = False
-    if not is_fit or re.search(r"[\s@?#\x00-\x1f\x7f]", url):
+        is_valid = False
+    if not is_valid or re.search(r"[\s@?#\x00-\x1f\x7f]", url):
         raise ValueError("must be local, or a gateway's API such as http://127.0.0.1:8080")
     return url.rstrip("/")
 
@@ -79,7 +79,7 @@ class AgentKeys(Model):
 
 
 class CommonKeys(Model):
-    """Those that every step takes."""
+    """The keys that every step takes."""
 
     name: Name | None = None
     timeout: Annotated[Duration, AfterValidator(_timeout)] | None = None

@@ -22,8 +22,8 @@ from umhpy._plans.messages import (
     MAX_COMPONENTS,
     MAX_NAME,
     MAX_STEPS,
+    AssignedStep,
     Assignment,
-    Task,
 )
 from umhpy._plugin.step import Step
 from umhpy._util.http_client import tls_context
@@ -34,7 +34,7 @@ _LOCAL_CONFIG = "umhpy.yaml"
 
 
 @dataclass(frozen=True)
-class Member:
+class PlannedAgent:
     """An agent, as the controller knows it."""
 
     url: str
@@ -53,7 +53,7 @@ class Plan:
     name: str
     stages: tuple[str, ...]
     lease: float
-    agents: dict[str, Member]
+    agents: dict[str, PlannedAgent]
     warnings: list[Problem]
     #: The variables from the command line.
     given: Mapping[str, str]
@@ -93,20 +93,22 @@ class _Reader:
         self._name = keys.name or printable(self._path.stem)[:MAX_NAME]
         if not 0 < len(keys.agents) <= MAX_AGENTS:
             raise bad(raw.place_of("agents"), f"agents: must be 1 to {MAX_AGENTS} agents")
-        agents: dict[str, Member] = {}
+        agents: dict[str, PlannedAgent] = {}
         for name, entry in raw["agents"].items():
-            with self._noting():
+            with self._collecting_problems():
                 place = raw["agents"].place_of(name)
-                member = self._agent(name, entry, place, variables)
-                twins = [other for other in agents if agents[other].url == member.url != "local"]
-                if twins:
+                planned = self._agent(name, entry, place, variables)
+                duplicates = [
+                    other for other in agents if agents[other].url == planned.url != "local"
+                ]
+                if duplicates:
                     raise bad(
-                        place, f"agents.{name}: has the url of {twins[0]}; make them one agent"
+                        place, f"agents.{name}: has the url of {duplicates[0]}; make them one agent"
                     )
-                agents[name] = member
+                agents[name] = planned
         if self.problems:
             raise BadConfig
-        # A misspelt one would leave the file's value in force.
+        # A misspelt --var would leave the file's value in force.
         for name in given.keys() - variables.used:
             hint = suggest(name, sorted(variables.used))
             raise bad(Place(shown), f"--var {name}: the plan uses no such variable; {hint}")
@@ -114,7 +116,7 @@ class _Reader:
         return Plan(self._path, self._name, keys.stages, keys.lease, agents, warnings, given)
 
     @contextlib.contextmanager
-    def _noting(self) -> Iterator[None]:
+    def _collecting_problems(self) -> Iterator[None]:
         try:
             yield
         except TooLarge:
@@ -122,14 +124,15 @@ class _Reader:
         except BadConfig as error:
             self.problems += error.problems
 
-    def _agent(self, name: str, raw: object, place: Place, variables: Variables) -> Member:
+    def _agent(self, name: str, raw: object, place: Place, variables: Variables) -> PlannedAgent:
         path = f"agents.{name}"
         if not isinstance(raw, Map):
             raise bad(place, f"{path}: must have the keys url and components")
         variables = variables.inner_scope(raw, agent=name)
         keys = _checked(AgentKeys, raw, "components", variables, path)
         token = keys.token.get_secret_value() if keys.token else ""
-        self._tokens += [token] * (len(token) > 3)
+        if len(token) > 3:
+            self._tokens.append(token)
         if keys.url != "local" and not token:
             raise bad(place, f"{path}.token: is required, and is the gateway's main token")
         for key in ("token", "ca") if keys.url == "local" else ("config",):
@@ -139,12 +142,12 @@ class _Reader:
         if not 0 < len(keys.components) <= MAX_COMPONENTS:
             cause = f"{path}.components: must be 1 to {MAX_COMPONENTS} components"
             raise bad(raw.place_of("components"), cause)
-        steps: list[tuple[Task, str]] = []
+        steps: list[tuple[AssignedStep, str]] = []
         for number, (component, entry) in enumerate(raw["components"].items()):
             if not isinstance(entry, Map | None):
                 cause = f"{path}.components.{component}: must be stages, each with its steps"
                 raise bad(raw["components"].place_of(component), cause)
-            with self._noting():
+            with self._collecting_problems():
                 if entry:
                     steps += self._component(
                         number, entry, variables.inner_scope(entry, component=component)
@@ -165,20 +168,23 @@ class _Reader:
             raise bad(place, f"{path}: its steps and configs are larger than {MAX_BYTES >> 20} MiB")
         config = self._files.folder / (keys.config or _LOCAL_CONFIG)
         titles = tuple(self.conceal(title) for _, title in steps)
-        return Member(keys.url, token, _tls(keys, raw, path), config, assignment, titles)
+        return PlannedAgent(keys.url, token, _tls(keys, raw, path), config, assignment, titles)
 
-    def _component(self, number: int, raw: Map, variables: Variables) -> list[tuple[Task, str]]:
+    def _component(
+        self, number: int, raw: Map, variables: Variables
+    ) -> list[tuple[AssignedStep, str]]:
         stages, steps = self._plan.stages, []
         for key, entries in raw.items():
             place = raw.place_of(key)
             if key not in stages:
-                self._warnings += [Problem(place, _no_stage(key, stages))] * (key != "vars")
+                if key != "vars":
+                    self._warnings.append(Problem(place, _no_stage(key, stages)))
                 continue
             entries = [] if entries is None else entries if isinstance(entries, list) else [entries]
             for entry in entries[: MAX_STEPS + 1]:
-                with self._noting():
+                with self._collecting_problems():
                     step = self._steps.read(entry, place, variables, is_last=key == stages[-1])
-                    task = Task(
+                    task = AssignedStep(
                         stage=stages.index(key),
                         component=number,
                         kind=step.kind,
@@ -191,7 +197,7 @@ class _Reader:
 
 
 def _checked(model: type[ModelT], raw: Map, below: str, variables: Variables, path: str) -> ModelT:
-    """What is under `below` has variables of its own, and is left as it is."""
+    """Fills in variables and validates the keys, except under `below`, which has its own scope."""
     filled, validator = Map(raw.place), Validator()
     for key, value in raw.items():
         place = raw.place_of(key)
@@ -205,9 +211,11 @@ def _checked(model: type[ModelT], raw: Map, below: str, variables: Variables, pa
 
 
 def _no_stage(key: str, stages: tuple[str, ...]) -> str:
-    said = f"{key} is no stage of the plan, so its steps do not run"
-    if twin := next((stage for stage in stages if stage.casefold() == key.casefold()), None):
-        return f"{said}; it differs from {twin} only in case"
+    said = f"{key} is not a stage of the plan, so its steps do not run"
+    if same_but_case := next(
+        (stage for stage in stages if stage.casefold() == key.casefold()), None
+    ):
+        return f"{said}; it differs from {same_but_case} only in case"
     return f"{said}; did you mean {near}?" if (near := closest(key, stages)) else said
 
 

@@ -9,21 +9,23 @@ from collections.abc import Sequence
 
 from umhpy._config.substitution import Segment
 
-_MARK = "\0"
+_PLACEHOLDER = "\0"
 _HERE = re.compile(r"<<-?[ \t]*(\\?)(['\"]?)([\w.-]+)\2")
 _CLOSERS = {"'": "'", '"': '"', "`": "`", "(": ")", "((": ")", "#": "\n"}
 
 
 def line_and_environment(segments: Sequence[Segment]) -> tuple[str, dict[str, str]]:
     """Raises ValueError where a value cannot stand."""
-    if any(_MARK in segment.text for segment in segments):
+    if any(_PLACEHOLDER in segment.text for segment in segments):
         raise ValueError("cannot hold a NUL character")
     values = [segment.text for segment in segments if segment.is_value]
     environment = {f"UMHPY_VALUE_{number}": value for number, value in enumerate(values, 1)}
-    line = "".join(_MARK if segment.is_value else segment.text for segment in segments)
-    first, *rest = line.split(_MARK)
+    line = "".join(_PLACEHOLDER if segment.is_value else segment.text for segment in segments)
+    first, *rest = line.split(_PLACEHOLDER)
     parts = [first]
-    for (name, value), within, after in zip(environment.items(), _places(line), rest, strict=True):
+    for (name, value), within, after in zip(
+        environment.items(), _quoting_contexts(line), rest, strict=True
+    ):
         if within == "<<'":
             raise ValueError("a variable cannot stand in a here-document whose mark is quoted")
         # Arithmetic does evaluate what it is given.
@@ -37,14 +39,14 @@ def line_and_environment(segments: Sequence[Segment]) -> tuple[str, dict[str, st
     return "".join(parts), environment
 
 
-def _places(line: str) -> list[str]:
+def _quoting_contexts(line: str) -> list[str]:
     """For each mark, what it stands within: a key of `_CLOSERS`, `<<`, `<<'` or nothing."""
     places: list[str] = []
     stack, documents, at = [""], list[re.Match[str]](), 0
     while at < len(line):
         within, character = stack[-1], line[at]
         at += 1
-        if character == _MARK:
+        if character == _PLACEHOLDER:
             places.append("((" if "((" in stack else within)
         elif character == "\n" and within in ("", "(", "#"):
             stack = stack[:-1] if within == "#" else stack
@@ -55,7 +57,7 @@ def _places(line: str) -> list[str]:
         elif within in ("'", "#"):
             pass
         elif character == "\\":
-            at += line[at : at + 1] != _MARK
+            at += line[at : at + 1] != _PLACEHOLDER
         elif line.startswith("$(", at - 1):
             stack += ["((", "(("] if line.startswith("((", at) else ["("]
             at += 2 if line.startswith("((", at) else 1
@@ -74,5 +76,5 @@ def _places(line: str) -> list[str]:
 def _skip_document(line: str, at: int, head: re.Match[str], places: list[str]) -> int:
     found = re.compile(rf"^\t*{re.escape(head[3])}$", re.MULTILINE).search(line, at)
     end = found.end() if found else len(line)
-    places += ["<<'" if head[1] or head[2] else "<<"] * line.count(_MARK, at, end)
+    places += ["<<'" if head[1] or head[2] else "<<"] * line.count(_PLACEHOLDER, at, end)
     return end

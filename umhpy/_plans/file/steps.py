@@ -1,4 +1,4 @@
-"""From a step as it is written to one that an agent can run."""
+"""Parses one step of a plan file into its kind, keys and timeout."""
 
 import json
 import shlex
@@ -13,16 +13,16 @@ from umhpy._plans.file import configs, shell
 from umhpy._plans.file.models import CommonKeys
 from umhpy._plans.file.variables import Variables
 from umhpy._plans.messages import LONGEST_STEP, When
-from umhpy._plans.steps.base import Wait
+from umhpy._plans.steps.base import WaitStep
 from umhpy._plugin.step import Step
 
 
-class Written(NamedTuple):
+class ParsedStep(NamedTuple):
     kind: str
     keys: Map
     timeout: float
     when: When
-    #: For dry runs and reports. It never leaves the controller.
+    #: The step as dry runs and reports show it. It never leaves the controller.
     title: str
 
 
@@ -30,7 +30,7 @@ class StepReader:
     def __init__(self, kinds: Mapping[str, type[Step]], files: Files) -> None:
         self._kinds, self._files = kinds, files
 
-    def read(self, raw: Any, place: Place, variables: Variables, *, is_last: bool) -> Written:
+    def read(self, raw: Any, place: Place, variables: Variables, *, is_last: bool) -> ParsedStep:
         """Raises BadConfig."""
         if isinstance(raw, str) and raw in self._kinds:
             raw, word = Map(place), raw
@@ -39,7 +39,7 @@ class StepReader:
             raise bad(place, "a step must be like `exec: make`, with a space after the :")
         kind = self._kind_of(raw)
         model, place = self._kinds[kind], raw.place_of(kind)
-        keys, common = _sorted_keys(raw, kind, model)
+        keys, common = _split_keys(raw, kind, model)
         validator = Validator(files_must_exist=False)
         if not (shared := validator.validate(CommonKeys, variables.fill(common, place), place, "")):
             raise BadConfig(*validator.problems)
@@ -51,9 +51,11 @@ class StepReader:
         if not (step := validator.validate(model, keys, place, kind)):
             raise BadConfig(*validator.problems)
         timeout = shared.timeout or shared.within or min(step.default_timeout, LONGEST_STEP)
-        if isinstance(step, Wait) and step.lasting >= timeout:
+        if isinstance(step, WaitStep) and step.duration >= timeout:
             raise bad(place, f"{kind}: `for` must be shorter than the time that the step may take")
-        return Written(kind, keys, timeout, shared.when, shared.name or f"{kind} {title}".strip())
+        return ParsedStep(
+            kind, keys, timeout, shared.when, shared.name or f"{kind} {title}".strip()
+        )
 
     def _kind_of(self, raw: Map) -> str:
         named = [key for key in raw if key in self._kinds]
@@ -98,8 +100,8 @@ def _shown(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _sorted_keys(raw: Map, kind: str, model: type[Step]) -> tuple[Map, Map]:
-    """The step's own keys, and the common ones. Either may stand below its name, or beside it."""
+def _split_keys(raw: Map, kind: str, model: type[Step]) -> tuple[Map, Map]:
+    """The step's own keys, and the common ones. Both may be below its name or beside it."""
     place, value = raw.place_of(kind), raw[kind]
     own, common = Map(place), Map(place)
     fields = {field.alias or name for name, field in model.model_fields.items()}

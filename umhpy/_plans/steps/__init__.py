@@ -7,7 +7,7 @@ from umhpy._plans.steps.tags import Expect, Write
 from umhpy._plugin.registry import PluginRegistry
 from umhpy._plugin.step import Step
 
-_OWN: dict[str, type[Step]] = {
+_BUILTIN: dict[str, type[Step]] = {
     "exec": Exec,
     "apply": Apply,
     "restore": Restore,
@@ -19,5 +19,5 @@ _OWN: dict[str, type[Step]] = {
 
 
 def kinds(registry: PluginRegistry) -> dict[str, type[Step]]:
-    """A plugin cannot take the name of one of ours."""
-    return _OWN | {name: kind for name, kind in registry.steps.items() if name not in _OWN}
+    """Every kind of step by name. A plugin cannot replace a built-in step."""
+    return _BUILTIN | {name: kind for name, kind in registry.steps.items() if name not in _BUILTIN}

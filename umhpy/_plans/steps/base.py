@@ -1,4 +1,4 @@
-"""What our own steps have in common."""
+"""The base classes of the built-in steps."""
 
 import asyncio
 from abc import abstractmethod
@@ -12,42 +12,42 @@ from umhpy._plugin.model import Duration
 from umhpy._plugin.step import Step, StepContext
 
 
-class OwnStep(Step):
-    """It can use more of its agent than plugins are promised."""
+class BuiltinStep(Step):
+    """A step that gets the whole `StepExecution`, and not only the public `StepContext`."""
 
     needs_exec: ClassVar[bool] = False
 
     async def run(self, context: StepContext) -> None:
         assert isinstance(context, StepExecution)
-        await self.play(context)
+        await self.execute(context)
 
     @abstractmethod
-    async def play(self, scene: StepExecution) -> None: ...
+    async def execute(self, execution: StepExecution) -> None: ...
 
 
-class Wait(OwnStep):
-    """It passes once something is so, and has stayed so for a while."""
+class WaitStep(BuiltinStep):
+    """A step that passes once a condition has held for the time given as `for`."""
 
-    lasting: Duration = Field(0.0, alias="for", ge=0)
+    duration: Duration = Field(0.0, alias="for", ge=0)
 
     @property
     def default_timeout(self) -> float:
-        return 30.0 + self.lasting
+        return 30.0 + self.duration
 
     @abstractmethod
-    async def check(self, scene: StepExecution) -> str:
-        """Says what it has seen. Raises Unreachable if that is not what is wanted."""
+    async def check(self, execution: StepExecution) -> str:
+        """Returns what it has observed. Raises Unreachable if the condition does not hold."""
 
-    async def play(self, scene: StepExecution) -> None:
+    async def execute(self, execution: StepExecution) -> None:
         clock, since = asyncio.get_running_loop().time, None
 
-        async def ask() -> str:
+        async def request() -> str:
             nonlocal since
             began, since = since, None
-            seen = await self.check(scene)
+            seen = await self.check(execution)
             since = clock() if began is None else began
-            if (lasted := clock() - since) < self.lasting:
+            if (lasted := clock() - since) < self.duration:
                 raise Unreachable(f"{seen}, but only for {lasted:.1f} s")
             return seen
 
-        scene.log(await scene.patiently(ask))
+        execution.log(await execution.retry(request))

@@ -1,4 +1,4 @@
-"""The steps that change a gateway's config, and see what comes of it."""
+"""The steps that change a gateway's config, undo the change, and wait for health."""
 
 from typing import ClassVar
 
@@ -6,11 +6,11 @@ from pydantic import Field
 
 from umhpy._plans.agent.step_execution import StepExecution
 from umhpy._plans.messages import Unreachable
-from umhpy._plans.steps.base import OwnStep, Wait
+from umhpy._plans.steps.base import BuiltinStep, WaitStep
 
 
-class Apply(OwnStep):
-    """In a plan it names a `file`, which the controller reads."""
+class Apply(BuiltinStep):
+    """Saves a config. The plan names a `file`, which the controller sends as `text`."""
 
     shorthand: ClassVar[str] = "file"
 
@@ -18,36 +18,36 @@ class Apply(OwnStep):
     #: The config's file that it replaces, if not the main one.
     to: str | None = None
 
-    async def play(self, scene: StepExecution) -> None:
-        before = scene.changes
-        await scene.patiently(
-            lambda: scene.gateway.apply(
-                self.to, self.text, lambda change: scene.remember(*before, change)
+    async def execute(self, execution: StepExecution) -> None:
+        before = execution.changes
+        await execution.retry(
+            lambda: execution.gateway.apply(
+                self.to, self.text, lambda change: execution.save_changes(*before, change)
             )
         )
-        await scene.patiently(scene.gateway.check_current)
-        scene.log("the gateway runs the new config")
+        await execution.retry(execution.gateway.check_current)
+        execution.log("the gateway runs the new config")
 
 
-class Restore(OwnStep):
-    async def play(self, scene: StepExecution) -> None:
-        if not scene.changes:
-            scene.log("the plan has not changed the config")
+class Restore(BuiltinStep):
+    async def execute(self, execution: StepExecution) -> None:
+        if not execution.changes:
+            execution.log("the plan has not changed the config")
             return
-        while changes := scene.changes:
-            await scene.gateway.restore(changes[-1])
-            await scene.remember(*changes[:-1])
-        await scene.patiently(scene.gateway.check_current)
-        scene.log("the earlier config is back")
+        while changes := execution.changes:
+            await execution.gateway.restore(changes[-1])
+            await execution.save_changes(*changes[:-1])
+        await execution.retry(execution.gateway.check_current)
+        execution.log("the earlier config is back")
 
 
-class Healthy(Wait):
+class Healthy(WaitStep):
     shorthand: ClassVar[str] = "worker"
 
     worker: str = Field("instance", min_length=1, max_length=1000)
 
-    async def check(self, scene: StepExecution) -> str:
-        health, reason = await scene.gateway.health(self.worker)
+    async def check(self, execution: StepExecution) -> str:
+        health, reason = await execution.gateway.health(self.worker)
         if health != "healthy":
             said = "is not healthy" if health == "neutral" else f"is {health}"
             raise Unreachable(f"{self.worker} {said}: {reason}")

@@ -11,10 +11,10 @@ from typing import Annotated, ClassVar
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from umhpy._plans.agent.step_execution import StepExecution
-from umhpy._plans.agent.workers import KEPT_GRACE
+from umhpy._plans.agent.workers import BACKGROUND_GRACE
 from umhpy._plans.messages import GRACE
 from umhpy._plans.output_buffer import MAX_LINE
-from umhpy._plans.steps.base import OwnStep
+from umhpy._plans.steps.base import BuiltinStep
 from umhpy._plugin.step import StepFailed
 from umhpy._util.errors import format_error
 from umhpy._util.process_group import ProcessGroup
@@ -22,11 +22,11 @@ from umhpy._util.text import count
 
 # What a program may print in a second. Of the rest, only the last lines are kept.
 _LINES_A_SECOND, _BYTES_A_SECOND, _TAIL = 5000, 1 << 20, 20
-# Well past what is shown of a line, so that no secret is cut in two before it is masked.
+# This is far more than is shown of a line, so that no secret is cut in two before it is masked.
 _LONGEST = 8 * MAX_LINE
 _CHUNK = 1 << 16
 # A background program that fails at once fails its own step.
-_FIRST_MOMENT = 0.2
+_STARTUP_CHECK = 0.2
 
 
 def _arguments(command: object) -> object:
@@ -46,7 +46,7 @@ def _without_nul(text: str) -> str:
 _Text = Annotated[str, AfterValidator(_without_nul)]
 
 
-class Exec(OwnStep):
+class Exec(BuiltinStep):
     needs_exec: ClassVar[bool] = True
     shorthand: ClassVar[str] = "command"
 
@@ -58,30 +58,30 @@ class Exec(OwnStep):
     def default_timeout(self) -> float:
         return 600.0
 
-    async def play(self, scene: StepExecution) -> None:
+    async def execute(self, execution: StepExecution) -> None:
         if not self.background:
-            async with self._running(scene, GRACE) as program:
+            async with self._running(execution, GRACE) as program:
                 await _succeeds(program)
             return
 
         async def stay() -> None:
-            async with self._running(scene, KEPT_GRACE) as program:
+            async with self._running(execution, BACKGROUND_GRACE) as program:
                 await _succeeds(program)
                 # It may have left children behind, as a daemon does.
                 await asyncio.Event().wait()
 
-        await asyncio.wait([await scene.leave_running(stay)], timeout=_FIRST_MOMENT)
+        await asyncio.wait([await execution.start_background(stay)], timeout=_STARTUP_CHECK)
 
     @contextlib.asynccontextmanager
-    async def _running(self, scene: StepExecution, grace: float) -> AsyncIterator[ProcessGroup]:
+    async def _running(self, execution: StepExecution, grace: float) -> AsyncIterator[ProcessGroup]:
         # So that `umhpy` is found, also where its virtual environment is not activated.
         path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
         environment = {**os.environ, "PATH": path, **self.env}
         source, sink = os.pipe()
-        with contextlib.closing(_Reader(source, scene.log)):
+        with contextlib.closing(_Reader(source, execution.log)):
             try:
                 program = ProcessGroup(
-                    self.command, cwd=scene.folder, env=environment, stdout=sink, stderr=sink
+                    self.command, cwd=execution.folder, env=environment, stdout=sink, stderr=sink
                 )
             except OSError as error:
                 raise StepFailed(f"cannot start the program: {format_error(error)}") from None

@@ -1,4 +1,4 @@
-"""The steps that start simulated devices, which live until the plan ends."""
+"""The step that starts the demo's machines, which run until the plan ends."""
 
 import asyncio
 import contextlib
@@ -9,12 +9,12 @@ from typing import ClassVar
 from pydantic import Field
 
 from umhpy._plans.agent.step_execution import StepExecution
-from umhpy._plans.steps.base import OwnStep
+from umhpy._plans.steps.base import BuiltinStep
 from umhpy._plugin.step import StepFailed
 from umhpy._util.errors import format_error
 
 
-class SimulateLine(OwnStep):
+class SimulateLine(BuiltinStep):
     """The machines of `umhpy demo`, and a config for them in a folder."""
 
     needs_exec: ClassVar[bool] = True
@@ -22,12 +22,12 @@ class SimulateLine(OwnStep):
 
     folder: str = Field(min_length=1)
 
-    async def play(self, scene: StepExecution) -> None:
+    async def execute(self, execution: StepExecution) -> None:
         # It brings an OPC UA server along, which takes seconds to import on a small machine.
         await asyncio.to_thread(importlib.import_module, "umhpy._simulators.line")
         from umhpy._simulators.line import simulated_line
 
-        folder = scene.folder / self.folder
+        folder = execution.folder / self.folder
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             if not re.search(rb"(?m)^name: demo$", (folder / "umhpy.yaml").read_bytes()):
                 raise StepFailed("the folder has a umhpy.yaml that is not the demo's")
@@ -35,4 +35,6 @@ class SimulateLine(OwnStep):
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise StepFailed(f"cannot make the folder: {format_error(error)}") from None
-        scene.log(f"the line runs, and its config is {await scene.keep(simulated_line(folder, 0))}")
+        execution.log(
+            f"the line runs, and its config is {await execution.keep(simulated_line(folder, 0))}"
+        )
