@@ -160,7 +160,7 @@ def _write_payload(data: bytes) -> None:
     for tag in ("whole", None):
         request = WriteRequest(bridge="press", origin=Origin.plan(), tag=tag, result_topic="")
         try:
-            request.read(data)
+            request.parse(data)
         except WriteRejected as refusal:
             json.dumps(refusal.outcome, ensure_ascii=False).encode()
             continue

@@ -18,7 +18,7 @@ from umhpy._runtime.verdict import Idle, Running, Starting, Stopped, Verdict
 from umhpy._runtime.worker import Child, Snapshot
 from umhpy._tags.table import TagTable
 from umhpy._writes.access import LocalAccess
-from umhpy._writes.worker import WriteConfig, WriteFlow
+from umhpy._writes.worker import WriteConfig, WriteWorker
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Bridge(BuiltinWorker[BridgeConfig, Progress]):
             if self._is_outdated():
                 return
             table = services.tags.set_bridge(spec)
-            services.writes.set_bridge(table)
+            services.writes.set_table(table)
             self._children = self._make_children(table)
             self._table = table
 
@@ -115,4 +115,4 @@ class Bridge(BuiltinWorker[BridgeConfig, Progress]):
             children = device_workers(device, table, services.links, services.poll_clock)
             access = LocalAccess(device, table)
             write = WriteConfig(device, access, table, services.writes, services.poll_clock)
-        return {**children, "write": Child(WriteFlow, write)}
+        return {**children, "write": Child(WriteWorker, write)}

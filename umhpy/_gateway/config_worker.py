@@ -140,7 +140,7 @@ class ConfigWorker(BuiltinWorker[ConfigSource, ConfigSeen]):
         ]
         async with paused(removed):
             services.tags.retain(config.bridges)
-            services.writes.retain(config.bridges, unusable=config.unusable_in("bridges"))
+            services.writes.apply_config(config.bridges, unusable=config.unusable_in("bridges"))
         services.store.commit()
         self._log_changes(config)
         services.processes.clear()

@@ -7,12 +7,12 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from umhpy._plugin.model import Duration, Exact, Model
 
-_Typed = Annotated[
+_ValueText = Annotated[
     str,
     BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value),
     WithJsonSchema({"type": ["string", "number", "boolean"]}),
 ]
-_ONLY_FOR = {"lease": "hold", "safe": "hold", "expiry": "once"}
+_MODE_OF_KEY = {"lease": "hold", "safe": "hold", "expiry": "once"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class ValueType:
     """What a tag holds on the device. The gateway refuses any value that does not fit."""
 
     kind: Literal["bool", "uint", "int", "float", "bcd", "text"]
-    #: A number's width. For text, 8 times its room in bytes if it is padded, and else 0.
+    #: A number's width in bits. For text of a fixed length, 8 times that length in bytes; else 0.
     bits: int = 0
 
 
@@ -32,11 +32,11 @@ class WriteRule(Model):
     )
     min: Exact | None = Field(None, description="The least value, in scaled units.")
     max: Exact | None = Field(None, description="The greatest value, in scaled units.")
-    allowed: tuple[_Typed, ...] = Field((), max_length=1000, description="Only these values.")
+    allowed: tuple[_ValueText, ...] = Field((), max_length=1000, description="Only these values.")
     lease: Duration | None = Field(
         None, ge=0.1, description="A held value lasts this long from its request's timestamp."
     )
-    safe: _Typed | None = Field(
+    safe: _ValueText | None = Field(
         None, description="Written after a clear, and held whenever no lease runs."
     )
     expiry: Duration = Field(
@@ -56,13 +56,13 @@ class WriteRule(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _mode_alone(cls, keys: Any) -> Any:
+    def _expand_short_form(cls, keys: Any) -> Any:
         return {"mode": keys} if isinstance(keys, str) else keys
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_keys(self) -> Self:
         for key in sorted(self.model_fields_set - {"mode"}):
-            if self.mode == "heartbeat" or _ONLY_FOR.get(key, self.mode) != self.mode:
+            if self.mode == "heartbeat" or _MODE_OF_KEY.get(key, self.mode) != self.mode:
                 raise ValueError(f"{key} does not go with mode {self.mode}")
         if self.lease and self.safe is None:
             raise ValueError("a lease needs a `safe` value, to hold when it ends")

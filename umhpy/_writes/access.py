@@ -1,4 +1,4 @@
-"""What a write flow needs of its device, which may be in another process."""
+"""What a write worker needs of its device, which may be in another process."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -16,7 +16,7 @@ RawValues = dict[str, Value | TagError]
 
 
 class DeviceState(Protocol):
-    """As on a `Device`."""
+    """The part of `Device` that writes use. `RemoteBridge` has it too."""
 
     changed: Signal
     write_lock: asyncio.Lock
@@ -33,18 +33,20 @@ class DeviceState(Protocol):
 
 class DeviceAccess(Protocol):
     async def read(self, names: list[str], *, urgent: bool = False) -> RawValues:
-        """Raw values. Raises Unavailable."""
+        """Reads the raw values of these tags. Raises Unavailable."""
 
     async def write(
         self, name: str, raw: Value, deadline: float, may_send: Callable[[], Awaitable[bool]]
     ) -> None:
-        """When its turn on the link has come, `may_send` has the last word.
+        """Waits for the link, and then sends the value only if `may_send` returns True.
 
         Raises Withdrawn if it was not sent, a TagError if it was refused, and Unavailable.
         """
 
 
 class LocalAccess:
+    """The `DeviceAccess` for a device in this process."""
+
     def __init__(self, device: Device, table: TagTable) -> None:
         self._device = device
         self._table = table
@@ -52,19 +54,22 @@ class LocalAccess:
     async def read(self, names: list[str], *, urgent: bool = False) -> RawValues:
         spec = self._table.spec
         found: RawValues = {
-            n: TagError("it is no single value") for n in names if n not in spec.tags
+            n: TagError("it is not a single value") for n in names if n not in spec.tags
         }
         names = [name for name in names if name in spec.tags]
-        calls = plan_requests(spec, names) if names else []
-        while calls:
-            tags = calls.pop(0)
+        requests = plan_requests(spec, names) if names else []
+        while requests:
+            tags = requests.pop(0)
             try:
                 results = await self._device.request(
                     tags, methodcaller("read", tags), urgent=urgent
                 )
             except TagError as error:
                 if len(tags) > 1:
-                    calls += [call for name in tags for call in plan_requests(spec, [name])]
+                    # Reading them one by one shows which tag the device refuses.
+                    requests += [
+                        request for name in tags for request in plan_requests(spec, [name])
+                    ]
                 else:
                     found |= dict.fromkeys(tags, error)
             else:
@@ -80,7 +85,7 @@ class LocalAccess:
         tags.expires_at = deadline
 
         async def work(driver: AnyDriver) -> None:
-            # The answer may have been long on its way from another process.
+            # `may_send` can take long if another process answers it, so the time is checked after.
             if not await may_send() or asyncio.get_running_loop().time() >= deadline:
                 raise Withdrawn
             await driver.write(tags, name, raw)

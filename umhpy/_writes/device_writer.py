@@ -1,4 +1,4 @@
-"""Writing one value to a device, and reading values back."""
+"""Writes one value to a device within the rate limits, and reads it back."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from umhpy._writes.request import Outcome
 from umhpy._writes.writable_tag import WritableTag
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
-_LOOK_AGAIN = 0.05
+_RETRY_INTERVAL = 0.05
 
 
 class DeviceWriter:
@@ -28,25 +28,26 @@ class DeviceWriter:
         self.table = table
         self._queue = queue
         self._clock = asyncio.get_running_loop().time
-        # The rate limit: when the writes so far will have been paid for.
-        self._paid_at = 0.0
+        # The time at which the writes so far would be over, if they went at exactly `write.rate`.
+        self._busy_until = 0.0
 
     async def write(
         self,
-        target: WritableTag,
+        tag: WritableTag,
         value: Value,
         *,
         deadline: float,
-        wanted: Callable[[], bool] = lambda: True,
-        sending: Callable[[], None] = lambda: None,
-        limited: bool = True,
+        is_wanted: Callable[[], bool] = lambda: True,
+        on_send: Callable[[], None] = lambda: None,
+        rate_limited: bool = True,
         ends_lease: bool = False,
     ) -> Outcome | None:
-        """Sends it at most once. Gives None if the device has accepted it.
+        """Sends the value at most once. Returns None if the device accepts it, else the failure.
 
-        Raises Withdrawn or Refused if it was not sent. Without `limited` it ignores rate limits.
+        It waits for the device until `deadline`, for as long as `is_wanted` returns True. It calls
+        `on_send` just before it sends. Withdrawn and WriteRejected mean that nothing was sent.
         """
-        raw, queue, name, sent = target.raw(value), self._queue, target.name, False
+        raw, queue, name, sent = tag.raw(value), self._queue, tag.name, False
 
         def is_outdated() -> bool:
             # A lease must end at the address where it began, whatever the new config says.
@@ -54,22 +55,24 @@ class DeviceWriter:
 
         async def may_send() -> bool:
             nonlocal sent
-            if self._clock() >= deadline or not wanted() or is_outdated():
+            if self._clock() >= deadline or not is_wanted() or is_outdated():
                 return False
             sent = True
-            sending()
+            on_send()
             queue.written_at[name] = self._clock()
-            queue.counts[name] = queue.counts.get(name, 0) + 1
+            queue.write_counts[name] = queue.write_counts.get(name, 0) + 1
             return True
 
-        not_before = self._next_slot(target) if limited else 0.0
+        not_before = self._reserve_send_time(tag) if rate_limited else 0.0
         while not sent:
-            # A device that has stopped answering would leave the outcome in doubt.
+            # Sending to a device that does not answer could only give the result `unknown`.
             while is_outdated() or not self.device.is_answering or self._clock() < not_before:
-                if self._clock() >= deadline or not wanted():
+                if self._clock() >= deadline or not is_wanted():
                     raise Withdrawn
                 wait = not_before - self._clock()
-                await asyncio.sleep(min(wait + 0.001, _LOOK_AGAIN) if wait > 0 else _LOOK_AGAIN)
+                await asyncio.sleep(
+                    min(wait + 0.001, _RETRY_INTERVAL) if wait > 0 else _RETRY_INTERVAL
+                )
             try:
                 await self.access.write(name, raw, deadline, may_send)
             except Withdrawn:
@@ -81,40 +84,40 @@ class DeviceWriter:
                 if sent:
                     why = self.device.error or "its process has ended"
                     return Outcome("unknown", f"it was sent, but {why}")
-                await asyncio.sleep(_LOOK_AGAIN)
+                await asyncio.sleep(_RETRY_INTERVAL)
                 if self._clock() >= deadline:
                     raise Withdrawn from None
         return None
 
     async def verify(
-        self, target: WritableTag, value: Value, wanted: Callable[[], bool]
+        self, tag: WritableTag, value: Value, is_wanted: Callable[[], bool]
     ) -> Outcome:
         """The outcome of a write that the device has accepted."""
-        if not target.rule.verify:
+        if not tag.rule.verify:
             return Outcome("acknowledged", "the device has accepted it")
-        return await self.await_value(target, value, wanted)
+        return await self.read_back(tag, value, is_wanted)
 
-    async def await_value(
-        self, target: WritableTag, value: Value, wanted: Callable[[], bool]
+    async def read_back(
+        self, tag: WritableTag, value: Value, is_wanted: Callable[[], bool]
     ) -> Outcome:
-        """Reads back until the value shows, its time is up, or it is no longer wanted."""
-        expected, pause = target.expected(value), _FIRST_PAUSE
-        timeout, why = target.rule.verify_timeout, "it could not be read"
+        """Reads until the device has the value, `verify_timeout` is over, or it is unwanted."""
+        expected, pause = tag.raw_readback(value), _FIRST_PAUSE
+        timeout, why = tag.rule.verify_timeout, "it could not be read"
         deadline = self._clock() + timeout
         while True:
             with contextlib.suppress(Unavailable):
-                seen = await self.read_one(target.readback_tag)
+                seen = await self.read_one(tag.readback_tag)
                 if is_same(seen, expected):
                     return Outcome("confirmed", "it was read back")
                 why = (
                     str(seen)
                     if isinstance(seen, TagError)
-                    else f"it reads {target.shown(seen, target.readback_tag)}"
+                    else f"it reads {tag.published(seen, tag.readback_tag)}"
                 )
-            if not wanted():
+            if not is_wanted():
                 return Outcome("unknown", "it was replaced before it had been read back")
             if self._clock() >= deadline:
-                late = f"it did not show within {timeout:g} s: {why}"
+                late = f"it was not read back within {timeout:g} s: {why}"
                 return Outcome("unknown", sanitize(late))
             await asyncio.sleep(min(pause, deadline - self._clock()))
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -122,13 +125,14 @@ class DeviceWriter:
     async def read_one(self, name: str) -> Value | TagError:
         return (await self.access.read([name], urgent=True))[name]
 
-    def _next_slot(self, target: WritableTag) -> float:
+    def _reserve_send_time(self, tag: WritableTag) -> float:
         """When the rate limits let this write go. Up to a second's worth may go at once."""
-        now, cost = self._clock(), 1 / target.spec.write.rate
-        self._paid_at = min(max(self._paid_at, now), now + 60) + cost
-        last = self._queue.written_at.get(target.name, -math.inf)
-        return max(self._paid_at - max(cost, 1.0), last + target.rule.min_interval)
+        now, cost = self._clock(), 1 / tag.spec.write.rate
+        self._busy_until = min(max(self._busy_until, now), now + 60) + cost
+        last = self._queue.written_at.get(tag.name, -math.inf)
+        return max(self._busy_until - max(cost, 1.0), last + tag.rule.min_interval)
 
 
 def is_same(seen: Value | TagError, expected: Value) -> bool:
+    """Like `==`, except that True is not 1."""
     return seen == expected and isinstance(seen, bool) == isinstance(expected, bool)

@@ -1,4 +1,4 @@
-"""Carrying out a bridge's queued requests: in order for each tag, and side by side otherwise."""
+"""Carries out a bridge's queued writes: in order for each tag, and concurrently otherwise."""
 
 import asyncio
 import contextlib
@@ -8,151 +8,153 @@ from umhpy._devices.link import Unavailable, Withdrawn
 from umhpy._plugin.driver import Value
 from umhpy._writes.device_writer import DeviceWriter, is_same
 from umhpy._writes.holds import Hold
-from umhpy._writes.queue import HOLD_WAIT, STILL_HELD, QueuedWrite, WriteQueue
+from umhpy._writes.queue import HOLD_TIMEOUT, WriteQueue
 from umhpy._writes.request import SUCCESS, Outcome, WriteRejected
-from umhpy._writes.service import WriteService
+from umhpy._writes.state_machine import STILL_HELD, QueuedWrite
 from umhpy._writes.writable_tag import WritableTag
 
-_CUT_SHORT = "the write flow was stopped or reconfigured"
+_RETRY_INTERVAL = 0.05
 
 
 class WriteExecutor:
-    def __init__(self, service: WriteService, queue: WriteQueue, wire: DeviceWriter) -> None:
-        self._service = service
+    def __init__(self, queue: WriteQueue, writer: DeviceWriter) -> None:
         self._queue = queue
-        self._wire = wire
+        self._writer = writer
+        self._journal = queue.request_log.journal
         self._clock = asyncio.get_running_loop().time
 
     async def run(self) -> None:
-        news = asyncio.Event()
+        changed = asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
-            with self._queue.changed.calling(news.set):
+            with self._queue.changed.calling(changed.set):
                 while True:
-                    news.clear()
-                    taken = set(self._queue.restoring)
-                    # Under a new config, the jobs are those of the flow that comes next.
-                    for job in self._queue.jobs if self._queue.table is self._wire.table else ():
-                        if not job.started and (job.passive or taken.isdisjoint(job.tags)):
-                            tasks.create_task(self._carry_out(job))
-                        taken |= set() if job.passive else job.tags
-                    await news.wait()
+                    changed.clear()
+                    for write in self._ready_writes():
+                        tasks.create_task(self._execute(write))
+                    await changed.wait()
 
-    async def _carry_out(self, job: QueuedWrite) -> None:
-        # It may have expired, or been taken, since its task was made.
-        is_blocked = not job.passive and self._queue.restoring & job.tags
-        if job.started or job not in self._queue.jobs or is_blocked:
+    def _ready_writes(self) -> list[QueuedWrite]:
+        """The waiting writes that share no tag with an earlier one."""
+        if self._queue.table is not self._writer.table:
+            # The config has changed, and the worker for the new one will take them.
+            return []
+        ready, busy_tags = [], set(self._queue.restoring)
+        for write in self._queue.writes:
+            if write.is_waiting and (write.is_passive or busy_tags.isdisjoint(write.tags)):
+                ready.append(write)
+            if not write.is_passive:
+                busy_tags |= write.tags
+        return ready
+
+    async def _execute(self, write: QueuedWrite) -> None:
+        # Since this task was made, the write may have finished or started, or its tag become busy.
+        if not write.is_waiting or (not write.is_passive and self._queue.restoring & write.tags):
             return
-        job.started, outcome = True, None
+        write.start()
         try:
-            saved = await asyncio.shield(job.record.saved)
-            for index in range(len(job.deadlines)):
-                job.outcomes.append(await self._step(job, index, saved))
-                job.committed = False
-                if job.outcomes[-1].result not in SUCCESS:
-                    break
-        except BaseException:
-            outcome = Outcome("unknown" if job.committed else "rejected", _CUT_SHORT)
-            raise
+            is_saved = await asyncio.shield(write.saved)
+            while not write.is_finished:
+                write.end_step(await self._run_step(write, is_saved))
         finally:
-            self._queue.finish(job, outcome)
+            if not write.is_finished:
+                write.cancel("the bridge was stopped or reconfigured during the write")
 
-    async def _step(self, job: QueuedWrite, index: int, saved: bool) -> Outcome:
-        name, value = job.record.request.steps[index]
+    async def _run_step(self, write: QueuedWrite, is_saved: bool) -> Outcome:
+        step = write.step
         try:
-            # The config may have changed while it waited.
-            target = WritableTag(self._wire.table.spec, name)
-            if target.rule.mode != ("once" if job.was_command[index] else "hold"):
+            # The config may have changed while the write waited.
+            tag = WritableTag(self._writer.table.spec, step.tag)
+            if tag.rule.mode != ("once" if step.is_command else "hold"):
                 raise WriteRejected("the tag's mode has changed")
-            if value is None or not job.was_command[index]:
-                return await self._hold(job, index, target, saved)
-            if not saved:
-                raise self._no_journal()
-            return await self._command(job, target, value, job.deadlines[index])
-        except WriteRejected as refused:
-            return refused.outcome
+            if step.value is None or not step.is_command:
+                return await self._run_hold(write, tag, is_saved)
+            if not is_saved:
+                raise self._journal_failure()
+            return await self._run_command(write, tag, step.value)
+        except WriteRejected as rejected:
+            return rejected.outcome
 
-    def _no_journal(self) -> WriteRejected:
-        return WriteRejected(f"the journal cannot be written: {self._service.journal.error}")
+    def _journal_failure(self) -> WriteRejected:
+        return WriteRejected(f"the journal cannot be written: {self._journal.error}")
 
-    async def _command(
-        self, job: QueuedWrite, target: WritableTag, value: Value, deadline: float
-    ) -> Outcome:
-        def sending() -> None:
-            job.committed = True
-
-        target.expected(value)
+    async def _run_command(self, write: QueuedWrite, tag: WritableTag, value: Value) -> Outcome:
+        # If the value could not be verified, this rejects it while it is still unsent.
+        tag.raw_readback(value)
         try:
-            failure = await self._wire.write(target, value, deadline=deadline, sending=sending)
+            failure = await self._writer.write(
+                tag, value, deadline=write.step.deadline, on_send=write.send
+            )
         except Withdrawn:
-            why = self._wire.device.error or "its turn did not come in time"
+            write.withdraw()
+            why = self._writer.device.error or "the link or a rate limit kept it waiting"
             return Outcome("expired", f"it was not sent before its expiry: {why}")
-        return failure or await self._wire.verify(target, value, lambda: True)
+        return failure or await self._writer.verify(tag, value, lambda: True)
 
-    async def _hold(
-        self, job: QueuedWrite, index: int, target: WritableTag, saved: bool
-    ) -> Outcome:
-        request = job.record.request
-        hold, value = self._service.holds[request.bridge, target.name], request.steps[index].value
-        replaced, deadline = job.replaced, job.deadlines[index]
-        if not replaced:
-            # In a batch, a hold takes effect only when its turn has come.
-            hold.check_turn(target, job.timestamp_ms, clears=value is None)
+    async def _run_hold(self, write: QueuedWrite, tag: WritableTag, is_saved: bool) -> Outcome:
+        hold, value, deadline = self._queue.hold_of(tag.name), write.step.value, write.step.deadline
+        previous = write.previous_hold
+        if not previous:
+            # In a batch, a value is held only once the steps before it have succeeded.
+            hold.check_timestamp(tag, write.timestamp_ms, clears=value is None)
             if value is not None:
-                target.raw(value)
-            replaced, deadline = copy(hold), self._clock() + HOLD_WAIT
-            self._service.take(self._queue, target, value, job.timestamp_ms)
-            job.committed = True
-            saved = await self._service.journal.write([hold.saved()])
+                tag.raw(value)
+            previous, deadline = copy(hold), self._clock() + HOLD_TIMEOUT
+            self._queue.set_held_value(tag, value, write.timestamp_ms)
+            write.hold()
+            is_saved = await self._journal.write([hold.save_statement()])
+        ends_lease = value is None and bool(tag.rule.lease)
         # Going to the safe value must work even without a journal.
-        if not saved and not (value is None and target.rule.lease):
-            self._undo(job, hold, replaced)
-            raise self._no_journal()
-        if hold.timestamp_ms != job.timestamp_ms and hold.value != value:
+        if not is_saved and not ends_lease:
+            self._revert(write, hold, previous)
+            raise self._journal_failure()
+        if hold.timestamp_ms != write.timestamp_ms and hold.value != value:
             raise WriteRejected("a newer request came before it was sent", "superseded")
-        if (desired := hold.desired(target)) is None and value is None:
+        if (desired := hold.desired(tag)) is None and value is None:
             return Outcome("acknowledged", "nothing is held any more")
         if desired is None or (value is not None and desired != value):
             raise WriteRejected(
                 "its lease ended, or the config changed, before it was sent", "expired"
             )
-        if job.passive or (value is None and target.rule.lease):
-            # The keeper and the locker do the writing. Only reading can tell whether they have.
-            return await self._wire.await_value(
-                target, desired, lambda: hold.desired(target) == desired
-            )
-        outcome = await self._put_in_place(hold, target, desired, deadline)
+        if write.is_passive or ends_lease:
+            # HoldReconciler or LeaseWatchdog writes the value. Reading shows when it has.
+            return await self._writer.read_back(tag, desired, lambda: hold.desired(tag) == desired)
+        outcome = await self._write_if_different(hold, tag, desired, deadline)
         if outcome.result == "failed" and value is not None:
-            self._undo(job, hold, replaced)
+            self._revert(write, hold, previous)
         elif outcome.result in SUCCESS and value is None:
-            self._service.holds.cleared(hold, job.timestamp_ms)
+            self._queue.holds.finish_clear(hold, write.timestamp_ms)
         return outcome
 
-    async def _put_in_place(
-        self, hold: Hold, target: WritableTag, value: Value, deadline: float
+    async def _write_if_different(
+        self, hold: Hold, tag: WritableTag, value: Value, deadline: float
     ) -> Outcome:
-        def wanted() -> bool:
-            return hold.desired(target) == value
+        def is_wanted() -> bool:
+            return hold.desired(tag) == value
 
-        wire, expected = self._wire, target.raw(value)
-        while wanted() and self._clock() < deadline:
+        writer, raw = self._writer, tag.raw(value)
+        while is_wanted() and self._clock() < deadline:
             with contextlib.suppress(Unavailable, Withdrawn):
-                if wire.device.is_answering:
-                    if is_same(await wire.read_one(target.name), expected):
-                        if target.readback_tag != target.name:
-                            return await wire.verify(target, value, wanted)
+                if writer.device.is_answering:
+                    if is_same(await writer.read_one(tag.name), raw):
+                        if tag.readback_tag != tag.name:
+                            return await writer.verify(tag, value, is_wanted)
                         return Outcome("confirmed", "the device has this value already")
-                    limited = value != target.safe
-                    failure = await wire.write(
-                        target, value, deadline=deadline, wanted=wanted, limited=limited
+                    rate_limited = value != tag.safe
+                    failure = await writer.write(
+                        tag,
+                        value,
+                        deadline=deadline,
+                        is_wanted=is_wanted,
+                        rate_limited=rate_limited,
                     )
-                    return failure or await wire.verify(target, value, wanted)
-            await asyncio.sleep(0.05)
-        if wanted():
+                    return failure or await writer.verify(tag, value, is_wanted)
+            await asyncio.sleep(_RETRY_INTERVAL)
+        if is_wanted():
             return STILL_HELD
         return Outcome("superseded", "another value took its place before it was sent")
 
-    def _undo(self, job: QueuedWrite, hold: Hold, replaced: Hold) -> None:
-        """Its sender is told that it was not written, so it must not be written later."""
-        if hold.timestamp_ms == job.timestamp_ms:
-            self._service.holds.go_back(hold, replaced)
+    def _revert(self, write: QueuedWrite, hold: Hold, previous: Hold) -> None:
+        """The sender is told that the value was not written, so it must not be written later."""
+        if hold.timestamp_ms == write.timestamp_ms:
+            self._queue.holds.revert(hold, previous)
             self._queue.changed.fire()

@@ -1,4 +1,4 @@
-"""A value that keeps changing for as long as the gateway lives."""
+"""Keeps changing a tag with mode heartbeat, so that the PLC can tell that the gateway runs."""
 
 import asyncio
 import itertools
@@ -10,35 +10,35 @@ from umhpy._writes.device_writer import DeviceWriter
 from umhpy._writes.request import WriteRejected
 from umhpy._writes.writable_tag import WritableTag
 
-# The most that every whole-number type can hold.
-_LAST = 99
+# Every integer type can hold this number, also one byte of BCD.
+_MAX_COUNT = 99
 
 
 class Heartbeat:
-    def __init__(self, name: str, wire: DeviceWriter) -> None:
+    def __init__(self, name: str, writer: DeviceWriter) -> None:
         self.name = name
-        self.has_beaten = False
+        self.was_sent = False
         self.problem: str | None = None
-        self._wire = wire
+        self._writer = writer
 
     async def run(self, poll_clock: PollClock, wake: Callable[[], None]) -> None:
-        spec, clock = self._wire.table.configured, asyncio.get_running_loop().time
+        spec, clock = self._writer.table.configured, asyncio.get_running_loop().time
         interval = spec.tags[self.name].interval or spec.read.interval
         with poll_clock.timer(interval) as timer:
             for beat in itertools.count():
                 await timer.wait()
-                before = self.has_beaten, self.problem
+                before = self.was_sent, self.problem
                 try:
-                    target = WritableTag(self._wire.table.spec, self.name)
-                    kind = target.kind()
-                    value = beat % 2 == 0 if kind and kind.kind == "bool" else beat % _LAST + 1
-                    failure = await self._wire.write(
-                        target, value, deadline=clock() + interval, limited=False
+                    tag = WritableTag(self._writer.table.spec, self.name)
+                    kind = tag.kind()
+                    value = beat % 2 == 0 if kind and kind.kind == "bool" else beat % _MAX_COUNT + 1
+                    failure = await self._writer.write(
+                        tag, value, deadline=clock() + interval, rate_limited=False
                     )
-                    self.has_beaten, self.problem = True, failure.reason if failure else None
-                except WriteRejected as refused:
-                    self.problem = refused.outcome.reason
+                    self.was_sent, self.problem = True, failure.reason if failure else None
+                except WriteRejected as rejected:
+                    self.problem = rejected.outcome.reason
                 except Withdrawn:
-                    self.problem = "it could not be sent in time" if self.has_beaten else None
-                if before != (self.has_beaten, self.problem):
+                    self.problem = "it could not be sent in time" if self.was_sent else None
+                if before != (self.was_sent, self.problem):
                     wake()

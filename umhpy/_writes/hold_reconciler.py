@@ -1,4 +1,4 @@
-"""The control loop that keeps held values on the device."""
+"""The control loop that compares held values with the device, and writes those that differ."""
 
 import asyncio
 import math
@@ -13,43 +13,40 @@ from umhpy._runtime.poll_clock import PollClock
 from umhpy._util.backoff import new_backoff
 from umhpy._writes.device_writer import DeviceWriter, is_same
 from umhpy._writes.holds import Hold
-from umhpy._writes.queue import HOLD_WAIT, WriteQueue
+from umhpy._writes.queue import HOLD_TIMEOUT, WriteQueue
 from umhpy._writes.request import SUCCESS, TagWrite, WriteRejected
-from umhpy._writes.service import WriteService
 from umhpy._writes.writable_tag import WritableTag
 
-_LONGEST_CYCLE = 10.0
-# A value that is put back this often, without once staying for long, is being fought over.
-_STRIKES = 4
-_STAYS = 10.0
+_MAX_INTERVAL = 10.0
+# If a value is restored this often, and never stays for `_STABLE_AFTER` seconds in between, the PLC
+# is overwriting it. That degrades the worker, and the value is written less often.
+_MAX_RESTORES = 4
+_STABLE_AFTER = 10.0
 
 
 @dataclass
-class Watch:
-    """How one held value is doing."""
+class HoldStatus:
+    """What has been observed of one held value."""
 
     value: Value | None = None
-    #: When it was last seen in place, and since when it has been.
+    #: When the device last had the value, and since when it has had it without a break.
     seen_at: float | None = None
-    since: float = math.inf
-    strikes: int = 0
+    stable_since: float = math.inf
+    restores: int = 0
     problem: str | None = None
     backoff: Backoff = field(default_factory=new_backoff)
 
 
 class HoldReconciler:
-    def __init__(
-        self, service: WriteService, queue: WriteQueue, wire: DeviceWriter, wake: Callable[[], None]
-    ) -> None:
-        spec = wire.table.configured
-        self.interval = min(spec.read.interval, _LONGEST_CYCLE)
-        self.watches: dict[str, Watch] = {}
+    def __init__(self, queue: WriteQueue, writer: DeviceWriter, wake: Callable[[], None]) -> None:
+        spec = writer.table.configured
+        self.interval = min(spec.read.interval, _MAX_INTERVAL)
+        self.statuses: dict[str, HoldStatus] = {}
         self.cycled_at: float | None = None
         names = [name for name, rule in spec.writable.items() if rule.mode == "hold"]
-        self._holds = {name: service.holds[spec.name, name] for name in names}
-        self._service = service
+        self._holds = {name: queue.hold_of(name) for name in names}
         self._queue = queue
-        self._wire = wire
+        self._writer = writer
         self._wake = wake
         self._clock = asyncio.get_running_loop().time
 
@@ -57,7 +54,7 @@ class HoldReconciler:
         if not self._holds:
             self.cycled_at = math.inf
             return
-        device = self._wire.device
+        device = self._writer.device
         with (
             poll_clock.timer(self.interval) as timer,
             device.changed.calling(lambda: None if device.error else timer.wake_at(0)),
@@ -69,109 +66,110 @@ class HoldReconciler:
                     try:
                         await self._cycle(tasks)
                     except Unavailable:
-                        # What it finds after an outage is no fight.
-                        self.watches = {name: Watch(w.value) for name, w in self.watches.items()}
+                        # A difference after a reconnect does not count as the PLC overwriting.
+                        self.statuses = {
+                            name: HoldStatus(w.value) for name, w in self.statuses.items()
+                        }
                     self.cycled_at = self._clock()
                     if before != self._summary():
                         self._wake()
 
     def _summary(self) -> object:
-        looks = [(name, w.seen_at is None, w.problem) for name, w in self.watches.items()]
-        return self.cycled_at is None, looks
+        """What the worker's state depends on. The worker is woken when this changes."""
+        states = [(name, w.seen_at is None, w.problem) for name, w in self.statuses.items()]
+        return self.cycled_at is None, states
 
     def _is_free(self, name: str) -> bool:
-        is_being_locked = name in self._queue.granted and not self._holds[name].is_leased
-        return not (is_being_locked or self._queue.is_claimed(name))
+        """Whether neither the executor nor the lease watchdog is about to write the tag."""
+        lease_has_ended = name in self._queue.open_leases and not self._holds[name].is_leased
+        return not (lease_has_ended or self._queue.is_being_written(name))
 
     async def _cycle(self, tasks: asyncio.TaskGroup) -> None:
-        wanted: list[tuple[WritableTag, Value, Value, int]] = []
-        counts = self._queue.counts
+        # Each tag with its held value, that value's raw form, and its count of writes so far.
+        to_check: list[tuple[WritableTag, Value, Value, int]] = []
+        counts = self._queue.write_counts
         for name, hold in self._holds.items():
             try:
-                target = WritableTag(self._wire.table.spec, name)
-                if (value := hold.desired(target)) is None:
-                    self.watches.pop(name, None)
+                tag = WritableTag(self._writer.table.spec, name)
+                if (value := hold.desired(tag)) is None:
+                    self.statuses.pop(name, None)
                     continue
-                if name not in self.watches or self.watches[name].value != value:
-                    self.watches[name] = Watch(value)
-                target.expected(value)
+                if name not in self.statuses or self.statuses[name].value != value:
+                    self.statuses[name] = HoldStatus(value)
+                tag.raw_readback(value)
                 if self._is_free(name):
-                    wanted.append((target, value, target.raw(value), counts.get(name, 0)))
-            except WriteRejected as refused:
+                    to_check.append((tag, value, tag.raw(value), counts.get(name, 0)))
+            except WriteRejected as rejected:
                 # Until the device has listed its tags, their types are not known.
-                is_early = not self._wire.table.values.counts()[1]
-                self.watches[name] = Watch(problem=None if is_early else refused.outcome.reason)
-        if not self._wire.device.is_answering:
+                _, good_tags, _, _ = self._writer.table.values.counts()
+                self.statuses[name] = HoldStatus(
+                    problem=rejected.outcome.reason if good_tags else None
+                )
+        if not self._writer.device.is_answering:
             raise Unavailable
-        found = await self._wire.access.read([target.name for target, *_ in wanted])
-        for target, value, expected, writes in wanted:
-            name, hold = target.name, self._holds[target.name]
+        found = await self._writer.access.read([tag.name for tag, *_ in to_check])
+        for tag, value, expected, writes in to_check:
+            name, hold = tag.name, self._holds[tag.name]
             # A request that came meanwhile makes what was read out of date.
-            if (
-                self._is_free(name)
-                and writes == counts.get(name, 0)
-                and hold.desired(target) == value
-            ):
+            if self._is_free(name) and writes == counts.get(name, 0) and hold.desired(tag) == value:
                 seen = found[name]
-                if self._compare(hold, target, seen, expected):
+                if self._compare(hold, tag, seen, expected):
                     self._queue.restoring.add(name)
-                    old = None if isinstance(seen, TagError) else target.shown(seen, name)
-                    tasks.create_task(self._restore(hold, target, value, old))
+                    old = None if isinstance(seen, TagError) else tag.published(seen, name)
+                    tasks.create_task(self._restore(hold, tag, value, old))
 
     def _compare(
-        self, hold: Hold, target: WritableTag, seen: Value | TagError, expected: Value
+        self, hold: Hold, tag: WritableTag, seen: Value | TagError, expected: Value
     ) -> bool:
-        """Whether to write now."""
-        watch, now = self.watches[target.name], self._clock()
+        """Notes what the device has, and returns whether the held value must be written now."""
+        status, now = self.statuses[tag.name], self._clock()
         if is_same(seen, expected):
-            watch.seen_at, watch.since = now, min(watch.since, now)
-            if now - watch.since >= max(_STAYS, 2 * self.interval):
-                watch.strikes = 0
-                watch.backoff.reset()
-            watch.problem = watch.problem if watch.strikes >= _STRIKES else None
-            self._service.holds.cleared(hold, hold.timestamp_ms)
+            status.seen_at, status.stable_since = now, min(status.stable_since, now)
+            if now - status.stable_since >= max(_STABLE_AFTER, 2 * self.interval):
+                status.restores = 0
+                status.backoff.reset()
+            status.problem = status.problem if status.restores >= _MAX_RESTORES else None
+            self._queue.holds.finish_clear(hold, hold.timestamp_ms)
             return False
-        watch.since = math.inf
+        status.stable_since = math.inf
         if isinstance(seen, TagError):
-            watch.problem = f"it cannot be read back: {seen}"
-            # Blind writes would wear the device out. But a station must lock regardless.
-            if not (watch.value == target.safe and watch.backoff.ready(now)):
+            status.problem = f"it cannot be read back: {seen}"
+            # Writing without comparing could wear out an EEPROM. Only a safe value is worth that.
+            if not (status.value == tag.safe and status.backoff.ready(now)):
                 return False
-            watch.backoff.fail(now)
+            status.backoff.fail(now)
             return True
-        return watch.backoff.ready(now)
+        return status.backoff.ready(now)
 
-    async def _restore(
-        self, hold: Hold, target: WritableTag, value: Value, old: Value | None
-    ) -> None:
-        def wanted() -> bool:
-            return hold.desired(target) == value
+    async def _restore(self, hold: Hold, tag: WritableTag, value: Value, old: Value | None) -> None:
+        def is_wanted() -> bool:
+            return hold.desired(tag) == value
 
-        wire, watch = self._wire, self.watches[target.name]
+        writer, status = self._writer, self.statuses[tag.name]
         try:
-            deadline = self._clock() + HOLD_WAIT
-            limited = value != target.safe
-            outcome = await wire.write(
-                target, value, deadline=deadline, wanted=wanted, limited=limited
+            deadline = self._clock() + HOLD_TIMEOUT
+            rate_limited = value != tag.safe
+            outcome = await writer.write(
+                tag, value, deadline=deadline, is_wanted=is_wanted, rate_limited=rate_limited
             )
-            outcome = outcome or await wire.verify(target, value, wanted)
+            outcome = outcome or await writer.verify(tag, value, is_wanted)
         except Withdrawn:
-            watch.problem = (
-                "it differs, and a rate limit holds the write back" if wanted() else None
+            status.problem = (
+                "it differs, and a rate limit holds the write back" if is_wanted() else None
             )
         else:
-            source = "lease" if target.rule.lease else "hold"
-            self._service.records.audit(
+            source = "lease" if tag.rule.lease else "hold"
+            self._queue.request_log.audit(
                 hold.bridge, TagWrite(hold.tag, value), source, old, outcome
             )
-            watch.strikes += 1
-            if outcome.result in SUCCESS and watch.strikes < _STRIKES:
-                watch.seen_at, watch.problem = self._clock(), None
-            elif wanted():
-                fought = f"the device keeps changing it, last to {old}; writing it less often"
-                watch.problem = fought if outcome.result in SUCCESS else outcome.reason
-                watch.backoff.fail(self._clock())
+            status.restores += 1
+            if outcome.result in SUCCESS and status.restores < _MAX_RESTORES:
+                status.seen_at, status.problem = self._clock(), None
+            elif is_wanted():
+                overwritten = f"the device keeps changing it, last to {old}; writing it less often"
+                status.problem = overwritten if outcome.result in SUCCESS else outcome.reason
+                status.backoff.fail(self._clock())
         finally:
-            self._queue.restoring.discard(target.name)
+            self._queue.restoring.discard(tag.name)
             self._queue.changed.fire()
             self._wake()

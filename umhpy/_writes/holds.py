@@ -1,4 +1,8 @@
-"""The values that should be on the devices."""
+"""The held values: what the gateway keeps on the devices, for the tags with mode hold.
+
+They are saved in the journal. A held value is dropped when a new config would make it mean
+something else to the device.
+"""
 
 import asyncio
 import json
@@ -17,52 +21,55 @@ from umhpy._writes.writable_tag import WritableTag, address_fingerprint
 
 log = logging.getLogger("umhpy")
 
-# A tag that has left the config may return, and old requests must still lose then.
-_REMEMBERED_MS = 90 * 86_400_000
+# How long a removed tag's timestamp is kept. If the tag returns, older requests are superseded.
+_KEEP_REMOVED_MS = 90 * 86_400_000
+# How far the timestamp of a request for a lease may be ahead of the gateway's clock.
 _LEASE_AHEAD_MS = 2000
 
 
 @dataclass
 class Hold:
-    """One tag's desired state. It outlives a clear, so that older requests still lose."""
+    """One tag's desired state. It remains after a clear, so that older requests are superseded."""
 
     bridge: str
     tag: str
-    place: str = ""
-    #: The tag's conversion, under which the value was asked for.
+    #: The tag's `address_fingerprint` when the value was requested.
+    address: str = ""
+    #: The tag's scaling and enum when the value was requested.
     scaling: list[int] = field(default_factory=list)
     codes: dict[str, int] = field(default_factory=dict)
-    #: Of the newest request.
+    #: The timestamp of the newest request, or -1 if there has been none.
     timestamp_ms: int = -1
     value: Value | None = None
-    #: After a clear: the safe value has yet to be seen on the device.
+    #: It has been cleared, and the safe value has not been seen on the device yet.
     clearing: bool = False
-    #: On the monotonic clock. No lease outlives the process.
+    #: When the lease ends, on the event loop's clock. It is not saved.
     lease_until: float = -math.inf
-    #: On the wall clock: when the last lease ended, or will.
+    #: When the last lease ended or will end, on the wall clock.
     lease_end_ms: int = field(default_factory=wall_ms)
 
-    def desired(self, target: WritableTag) -> Value | None:
-        if target.rule.lease:
-            return self.value if self.is_leased else target.safe
-        return target.safe if self.clearing else self.value
+    def desired(self, tag: WritableTag) -> Value | None:
+        """The value that the device should have now, if any."""
+        if tag.rule.lease:
+            return self.value if self.is_leased else tag.safe
+        return tag.safe if self.clearing else self.value
 
     @property
     def is_leased(self) -> bool:
         return asyncio.get_running_loop().time() < self.lease_until
 
-    def check_turn(self, target: WritableTag, timestamp_ms: int, *, clears: bool) -> None:
-        """Raises Refused if a request of that time comes too late to count."""
-        # A renewal that was dated a little ahead must not keep a station from being locked.
-        leeway = _LEASE_AHEAD_MS if clears and target.rule.lease else 0
+    def check_timestamp(self, tag: WritableTag, timestamp_ms: int, *, clears: bool) -> None:
+        """Raises WriteRejected if a request with this timestamp is too old or too far ahead."""
+        # A renewal that was dated a little ahead must not block the clear that ends its lease.
+        leeway = _LEASE_AHEAD_MS if clears and tag.rule.lease else 0
         if timestamp_ms + leeway <= self.timestamp_ms:
             raise WriteRejected(
-                "a request with the same or a later timestamp has won", "superseded"
+                "a request with the same or a later timestamp came first", "superseded"
             )
-        if (lease := target.rule.lease) and not clears:
+        if (lease := tag.rule.lease) and not clears:
             if timestamp_ms >= wall_ms() + _LEASE_AHEAD_MS:
                 raise WriteRejected(
-                    "its timestamp is 2 s or more ahead; a lease needs clocks in step"
+                    "its timestamp is 2 s or more ahead; a lease needs synchronised clocks"
                 )
             if timestamp_ms + lease * 1000 <= wall_ms():
                 raise WriteRejected(f"its lease of {lease:g} s was over when it came", "expired")
@@ -71,26 +78,14 @@ class Hold:
                     "it dates from before the tag went to its safe value", "expired"
                 )
 
-    def take(self, target: WritableTag, value: Value | None, timestamp_ms: int) -> None:
+    def set_value(self, tag: WritableTag, value: Value | None, timestamp_ms: int) -> None:
         self.timestamp_ms, self.value = max(self.timestamp_ms, timestamp_ms), value
-        self.clearing = value is None and target.rule.safe is not None and not target.rule.lease
-        if target.rule.lease and value is not None:
-            # From its timestamp, so that a delay on the way never lengthens it.
-            self.lease_for(target.rule.lease - max(wall_ms() - timestamp_ms, 0) / 1000)
+        self.clearing = value is None and tag.rule.safe is not None and not tag.rule.lease
+        if tag.rule.lease and value is not None:
+            # The lease counts from the timestamp, so that a delayed request never lengthens it.
+            self.lease_for(tag.rule.lease - max(wall_ms() - timestamp_ms, 0) / 1000)
         else:
             self.end_lease()
-
-    def change_of_meaning(
-        self, place: str, scaling: list[int], codes: dict[str, int]
-    ) -> str | None:
-        """Why the device would be given something else, if the tag were like this."""
-        if place != self.place:
-            return "the tag has moved"
-        if self.value is not None and scaling != self.scaling:
-            return "the tag's scaling has changed"
-        if isinstance(self.value, str) and codes.get(self.value) != self.codes.get(self.value):
-            return "the tag's enum has changed for it"
-        return None
 
     def lease_for(self, seconds: float) -> None:
         self.lease_until = asyncio.get_running_loop().time() + seconds
@@ -101,23 +96,27 @@ class Hold:
             self.lease_end_ms = wall_ms()
         self.lease_until = -math.inf
 
-    def saved(self) -> Statement:
+    def save_statement(self) -> Statement:
+        """The statement that saves it. The keys of the JSON object are a stored format."""
         # A leased value is left out: after a restart, only the safe one is held.
         value = self.value if self.lease_until == -math.inf else None
-        tag = {"place": self.place, "scaling": self.scaling, "codes": self.codes}
-        text = json.dumps({**tag, "value": value, "clearing": self.clearing})
+        fields = {"place": self.address, "scaling": self.scaling, "codes": self.codes}
+        text = json.dumps({**fields, "value": value, "clearing": self.clearing})
         row = (self.bridge, self.tag, self.timestamp_ms, text)
         return "INSERT OR REPLACE INTO holds VALUES (?, ?, ?, ?)", row
 
 
 class Holds:
-    def __init__(self, records: RequestLog) -> None:
-        self._records = records
+    """The `Hold` of each tag, by bridge and tag name."""
+
+    def __init__(self, request_log: RequestLog) -> None:
+        self._request_log = request_log
         #: By bridge: the config that its holds have been checked against.
         self._specs: dict[str, BridgeSpec] = {}
         self._bridges: dict[str, dict[str, Hold]] = {}
-        for bridge, tag, stamp, text in records.journal.read("SELECT * FROM holds"):
-            hold = Hold(bridge, tag, timestamp_ms=stamp, **json.loads(text))
+        for bridge, tag, timestamp_ms, text in request_log.journal.read("SELECT * FROM holds"):
+            fields = json.loads(text)
+            hold = Hold(bridge, tag, fields.pop("place", ""), timestamp_ms=timestamp_ms, **fields)
             self._bridges.setdefault(bridge, {})[tag] = hold
 
     def __getitem__(self, key: tuple[str, str]) -> Hold:
@@ -127,42 +126,42 @@ class Holds:
     def get(self, bridge: str, tag: str) -> Hold | None:
         return self._bridges.get(bridge, {}).get(tag)
 
-    def cleared(self, hold: Hold, timestamp_ms: int) -> None:
-        """The clear of this time has put the safe value on the device."""
+    def finish_clear(self, hold: Hold, timestamp_ms: int) -> None:
+        """Notes that the clear with this timestamp has put the safe value on the device."""
         if hold.clearing and hold.timestamp_ms == timestamp_ms:
             hold.clearing = False
-            self._records.journal.write([hold.saved()])
+            self._request_log.journal.write([hold.save_statement()])
 
-    def go_back(self, hold: Hold, earlier: Hold) -> None:
-        """To a copy of itself, unless that was leased or does not fit the present config."""
-        target = _held_tag(self._specs.get(hold.bridge), hold.tag)
-        fits = target and not target.rule.lease and not _misfit(earlier, target, hold.place)
+    def revert(self, hold: Hold, earlier: Hold) -> None:
+        """Goes back to an earlier copy of the hold. If that is leased or outdated, it clears."""
+        tag = _held_tag(self._specs.get(hold.bridge), hold.tag)
+        fits = tag and not tag.rule.lease and not _reason_to_drop(earlier, tag, hold.address)
         hold.value, hold.clearing = (earlier.value, earlier.clearing) if fits else (None, False)
         hold.end_lease()
-        self._records.journal.write([hold.saved()])
+        self._request_log.journal.write([hold.save_statement()])
 
-    def retain(self, specs: Mapping[str, BridgeSpec], unusable: Container[str]) -> None:
+    def apply_config(self, specs: Mapping[str, BridgeSpec], unusable: Container[str]) -> None:
         """Checks the holds of every bridge that has changed or has left the config."""
         for bridge in self._bridges.keys() - specs.keys():
             self._specs.pop(bridge, None)
             for hold in list(self._bridges[bridge].values()):
                 if bridge not in unusable:
-                    self._check(hold, None)
+                    self._update(hold, None)
                 elif hold.is_leased:
-                    # No write flow will be left to end the lease on time.
+                    # No write worker will be left to end the lease on time.
                     hold.lease_for(0)
             if not self._bridges[bridge]:
                 del self._bridges[bridge]
         for spec in specs.values():
-            self.apply_config(spec)
+            self.apply_bridge(spec)
 
-    def follows(self, spec: BridgeSpec) -> bool:
+    def is_applied(self, spec: BridgeSpec) -> bool:
         """Whether the bridge's holds have been checked against this config."""
         return self._specs.get(spec.name) is spec
 
-    def apply_config(self, spec: BridgeSpec) -> None:
+    def apply_bridge(self, spec: BridgeSpec) -> None:
         """Gives each tag with mode hold a `Hold`, and drops the values that no longer fit."""
-        if self.follows(spec):
+        if self.is_applied(spec):
             return
         self._specs.pop(spec.name, None)
         holds = self._bridges.setdefault(spec.name, {})
@@ -170,34 +169,36 @@ class Holds:
             if rule.mode == "hold" and name not in holds:
                 holds[name] = Hold(spec.name, name)
         for hold in list(holds.values()):
-            self._check(hold, _held_tag(spec, hold.tag))
+            self._update(hold, _held_tag(spec, hold.tag))
         self._specs[spec.name] = spec
 
-    def _check(self, hold: Hold, target: WritableTag | None) -> None:
-        place = address_fingerprint(target.spec, hold.tag) if target else ""
-        if why := _misfit(hold, target, place):
+    def _update(self, hold: Hold, tag: WritableTag | None) -> None:
+        address = address_fingerprint(tag.spec, hold.tag) if tag else ""
+        if why := _reason_to_drop(hold, tag, address):
             self._drop(hold, why)
-        elif target and (lease := target.rule.lease) and hold.is_leased:
+        elif tag and (lease := tag.rule.lease) and hold.is_leased:
             left = hold.lease_until - asyncio.get_running_loop().time()
-            hold.lease_for(min(lease, left) if target.spec.active else 0)
-        hold.place = place
-        if target:
-            hold.scaling, hold.codes = target.scaling, target.codes
-        elif hold.timestamp_ms < wall_ms() - _REMEMBERED_MS:
+            hold.lease_for(min(lease, left) if tag.spec.active else 0)
+        hold.address = address
+        if tag:
+            hold.scaling, hold.codes = tag.scaling, tag.codes
+        elif hold.timestamp_ms < wall_ms() - _KEEP_REMOVED_MS:
             del self._bridges[hold.bridge][hold.tag]
             key = (hold.bridge, hold.tag)
-            self._records.journal.write([("DELETE FROM holds WHERE (bridge, tag) = (?, ?)", key)])
+            self._request_log.journal.write(
+                [("DELETE FROM holds WHERE (bridge, tag) = (?, ?)", key)]
+            )
 
     def _drop(self, hold: Hold, why: str) -> None:
         if hold.value is not None and (hold.is_leased or hold.lease_until == -math.inf):
             log.warning("%s/%s is no longer held: %s", hold.bridge, hold.tag, why)
             outcome = Outcome("rejected", f"no longer held: {why}")
-            self._records.audit(
+            self._request_log.audit(
                 hold.bridge, TagWrite(hold.tag, None), "config", hold.value, outcome
             )
         hold.value, hold.clearing = None, False
         hold.end_lease()
-        self._records.journal.write([hold.saved()])
+        self._request_log.journal.write([hold.save_statement()])
 
 
 def _held_tag(spec: BridgeSpec | None, name: str) -> WritableTag | None:
@@ -206,23 +207,28 @@ def _held_tag(spec: BridgeSpec | None, name: str) -> WritableTag | None:
     return WritableTag(spec, name) if spec and rule and rule.mode == "hold" else None
 
 
-def _misfit(hold: Hold, target: WritableTag | None, place: str) -> str | None:
+def _reason_to_drop(hold: Hold, tag: WritableTag | None, address: str) -> str | None:
+    """Why the held value cannot be kept under the tag's new config, if it cannot."""
     if hold.value is None and not hold.clearing:
         return None
-    if not target:
+    if not tag:
         return "the tag has no `write` with mode hold any more"
-    if change := hold.change_of_meaning(place, target.scaling, target.codes):
-        return change
-    if bool(target.rule.lease) != (hold.lease_until > -math.inf):
+    if address != hold.address:
+        return "the tag has moved"
+    if hold.value is not None and tag.scaling != hold.scaling:
+        return "the tag's scaling has changed"
+    if isinstance(hold.value, str) and tag.codes.get(hold.value) != hold.codes.get(hold.value):
+        return "the tag's enum has another code for the value"
+    if bool(tag.rule.lease) != (hold.lease_until > -math.inf):
         return "the tag's lease has changed"
     try:
-        target.kind()
+        tag.kind()
     except WriteRejected:
         # Only the device knows the type. The value is checked again before each write.
         return None
     try:
         if hold.value is not None:
-            target.raw(hold.value)
-    except WriteRejected as refused:
-        return refused.outcome.reason
+            tag.raw(hold.value)
+    except WriteRejected as rejected:
+        return rejected.outcome.reason
     return None

@@ -1,7 +1,7 @@
-"""The write journal: what was asked for, what is held, and the audit log.
+"""The write journal: the ids and results of requests, the held values, and the audit log.
 
 It is a file of its own, so that nothing that happens to the store lets a command run again.
-A thread writes it, and a write is done only when it is on the disk.
+A thread writes it, and reports a transaction as done only when it is on the disk.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from umhpy._store import database
 from umhpy._util.clock import wall_ms
 
 #: How far a request's timestamp may be ahead of the gateway's clock.
-FUTURE_MS = 30_000
+MAX_AHEAD_MS = 30_000
 MAX_ROWS = 200_000
 _PRUNE_EVERY = 1000
 _SCHEMA = """
@@ -38,11 +38,12 @@ Statement = tuple[str, tuple[object, ...]]
 
 
 class Journal:
-    """Raises CannotOpen."""
+    """The SQLite file `journal.db`. Its table and column names are a stored format."""
 
     def __init__(self, data_dir: Path) -> None:
+        """Replaces a damaged file with a new one. Raises CannotOpen."""
         self.path = data_dir / "journal.db"
-        #: Why the last write failed, until one works.
+        #: Why the last read or write failed. The next successful write clears it.
         self.error: str | None = None
         self._loop = asyncio.get_running_loop()
         self._waiting: list[tuple[list[Statement], asyncio.Future[bool]]] = []
@@ -56,14 +57,15 @@ class Journal:
                     raise
                 database.move_aside(self.path)
                 # The lost file may have held commands that were dated ahead.
-                self._open(wall_ms() + FUTURE_MS)
+                self._open(wall_ms() + MAX_AHEAD_MS)
         except (sqlite3.Error, OSError) as error:
             raise database.CannotOpen(f"cannot open {self.path}: {error}") from None
-        self.aside = database.moved_aside(self.path)
+        #: Where a damaged journal was moved to, if there is one.
+        self.damaged_file = database.moved_aside(self.path)
 
     @property
-    def gone(self) -> str | None:
-        """Why nothing that is written now would outlive the process."""
+    def file_error(self) -> str | None:
+        """Says so if the file has been removed or replaced, in which case writes would be lost."""
         fault = self._presence.fault()
         return fault and f"{fault}; restart the gateway"
 
@@ -72,14 +74,14 @@ class Journal:
         return len(self._waiting)
 
     def next_seq(self) -> int:
-        """For a row of `requests` or `audit`."""
+        """The next sequence number for a row of `requests` or `audit`."""
         self._seq += 1
         if self._seq % _PRUNE_EVERY == 0 and self._seq > MAX_ROWS:
             self._prune(self._seq - MAX_ROWS)
         return self._seq
 
     def read(self, sql: str, *arguments: object) -> list[Any]:
-        """Raises sqlite3.Error."""
+        """Runs a query on the event loop. Raises sqlite3.Error."""
         try:
             return self._reader.execute(sql, arguments).fetchall()
         except sqlite3.Error as error:
@@ -87,7 +89,7 @@ class Journal:
             raise
 
     def write(self, statements: list[Statement]) -> asyncio.Future[bool]:
-        """Tells, in the order of the calls, whether the statements are on the disk."""
+        """Returns a future of whether they reached the disk. Futures finish in call order."""
         done = self._loop.create_future()
         self._waiting.append((statements, done))
         if not self._task or self._task.done():
@@ -112,10 +114,10 @@ class Journal:
         try:
             if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
                 raise database.damage("the journal fails its check")
-            #: A command from before this time may have run without a trace.
+            #: A command from before this time may have run although the journal lacks its id.
             self.horizon_ms: int = db.execute("SELECT time_ms FROM horizon").fetchone()[0]
-            tops = "SELECT max(seq) FROM audit UNION SELECT max(seq) FROM requests"
-            self._seq: int = max(seq or 0 for (seq,) in db.execute(tops))
+            highest = "SELECT max(seq) FROM audit UNION SELECT max(seq) FROM requests"
+            self._seq: int = max(seq or 0 for (seq,) in db.execute(highest))
         except BaseException:
             db.close()
             raise
@@ -124,6 +126,7 @@ class Journal:
         self._reader.execute(database.SMALL_CACHE)
 
     def _prune(self, seq: int) -> None:
+        """Deletes the rows up to `seq`, and moves the horizon past the commands among them."""
         try:
             ((newest,),) = self.read("SELECT max(command_ms) FROM requests WHERE seq <= ?", seq)
         except sqlite3.Error:
@@ -138,7 +141,7 @@ class Journal:
         )
 
     async def _drain(self) -> None:
-        # All that has come meanwhile shares one wait for the disk.
+        # The statements that came during the last transaction share the next one.
         while batch := self._waiting:
             self._waiting = []
             statements = [statement for some, _ in batch for statement in some]
@@ -148,9 +151,10 @@ class Journal:
                     done.set_result(not self.error)
 
     def _commit(self, statements: list[Statement]) -> str | None:
-        # Also beforehand, since a file that has lost only its log would keep a refused id.
-        if gone := self.gone:
-            return gone
+        # This is checked before the transaction too. A file that has lost only its write-ahead
+        # log would otherwise keep the id of a request that is rejected.
+        if file_error := self.file_error:
+            return file_error
         try:
             with self._writer as db:
                 db.execute("BEGIN IMMEDIATE")
@@ -158,4 +162,4 @@ class Journal:
                     db.execute(sql, arguments)
         except (sqlite3.Error, ValueError, OverflowError) as error:
             return str(error)
-        return self.gone
+        return self.file_error

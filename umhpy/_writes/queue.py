@@ -1,72 +1,49 @@
-"""One bridge's queue of writes. It outlives changes of config."""
+"""One bridge's unfinished writes, and what its write loops share. It outlasts a new config."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from copy import copy
 
 from umhpy._config.specs import BridgeSpec
+from umhpy._plugin.driver import Value
 from umhpy._runtime.meter import Meter
 from umhpy._tags.table import TagTable
 from umhpy._util.signal import Signal
-from umhpy._writes.holds import Hold
-from umhpy._writes.request import SUCCESS, Outcome, TagWrite
+from umhpy._writes.holds import Hold, Holds
+from umhpy._writes.request import SUCCESS, Outcome, Payload, TagWrite, WriteRequest
 from umhpy._writes.request_log import LoggedRequest, RequestLog
+from umhpy._writes.state_machine import QueuedWrite, State, Step
+from umhpy._writes.writable_tag import WritableTag
 
 log = logging.getLogger("umhpy")
 
-MAX_QUEUED = 200
 #: How long a stop, or a change of config, waits for safe values to be written.
-LOCK_WAIT = 1.5
-#: How long a hold's sender waits for it to be written, beside the time to verify it.
-HOLD_WAIT = 10.0
-SKIPPED = Outcome("skipped", "another write of its batch did not succeed")
-STILL_HELD = Outcome(
-    "unknown", "the value is held, and will be written as soon as that is possible"
-)
-
-
-@dataclass(eq=False)
-class QueuedWrite:
-    record: LoggedRequest
-    timestamp_ms: int
-    #: For each step, when it may be sent at the latest, on the monotonic clock.
-    deadlines: list[float]
-    #: For each step, whether its tag had mode once when it was checked.
-    was_command: list[bool]
-    #: Set if it is one hold, which has taken effect already: what was held before it.
-    replaced: Hold | None = None
-    #: A renewal or the end of a lease. It waits for no other job, and only watches others write.
-    passive: bool = False
-    outcomes: list[Outcome] = field(default_factory=list)
-    #: Whether the step under way may have reached the device, or is held.
-    committed: bool = False
-    started: bool = False
-    came_at: float = field(default_factory=time.perf_counter)
-
-    @property
-    def tags(self) -> set[str]:
-        return {step.tag for step in self.record.request.steps}
+SAFE_VALUE_TIMEOUT = 1.5
+#: How long the sender of a hold waits for it to be written. The time to verify it comes on top.
+HOLD_TIMEOUT = 10.0
 
 
 class WriteQueue:
-    def __init__(self, configured: BridgeSpec, records: RequestLog) -> None:
+    def __init__(self, configured: BridgeSpec, request_log: RequestLog, holds: Holds) -> None:
         self.configured = configured
-        #: The table of the write flow that may send. None from a change of config until it is set.
+        self.request_log = request_log
+        self.holds = holds
+        #: The table of the worker that may send. It is None while a new config is being applied.
         self.table: TagTable | None = None
-        self.jobs: list[QueuedWrite] = []
-        #: Writes that have been sent since the gateway started, by tag.
-        self.counts: dict[str, int] = {}
-        self.meter = Meter("writes")
+        #: The writes that have not finished, oldest first.
+        self.writes: list[QueuedWrite] = []
+        #: By tag: how often it has been written since the gateway started, and when it last was.
+        self.write_counts: dict[str, int] = {}
         self.written_at: dict[str, float] = {}
-        #: Leased tags that may not have their safe value, because a lease has been granted.
-        self.granted: set[str] = set()
-        #: Tags that the keeper is writing.
+        self.meter = Meter("writes")
+        #: The tags that were given a lease, and whose safe value has not been written since.
+        self.open_leases: set[str] = set()
+        #: The tags that `HoldReconciler` is writing.
         self.restoring: set[str] = set()
-        #: Fires when a job comes or goes, and when a lease begins or ends.
+        #: Fires when a write is added or finishes, and when a lease begins or ends.
         self.changed = Signal()
-        self.records = records
         self._loop = asyncio.get_running_loop()
 
     @property
@@ -74,58 +51,121 @@ class WriteQueue:
         """The bridge's config, with the tags that its device has listed."""
         return self.table.spec if self.table else self.configured
 
+    def hold_of(self, tag: str) -> Hold:
+        return self.holds[self.configured.name, tag]
+
+    def current_values(self, request: WriteRequest) -> list[Value | None]:
+        """What the request's tags read now, for the audit log."""
+        return [self.table.value(step.tag) if self.table else None for step in request.steps]
+
     def reconfigure(self, spec: BridgeSpec | None) -> None:
-        """Rejects the waiting writes that a new config outdates. None means that there is none."""
+        """Cancels the waiting writes that a new config outdates. None removes the bridge."""
         if spec is self.configured:
             return
         self.table = None
         if spec and spec.active and spec.writable:
-            self.reject("the bridge's config changed while it waited", holds_too=False)
+            self.cancel_waiting("the bridge's config changed while it waited", keep_holds=True)
         else:
-            self.reject("the bridge has been stopped, or takes no writes any more")
+            self.cancel_waiting("the bridge has been stopped, or takes no writes any more")
         self.configured = spec or self.configured
 
-    def add(self, job: QueuedWrite) -> None:
-        self.jobs.append(job)
-        timer = self._loop.call_at(job.deadlines[0], self._expire, job)
-        job.record.done.add_done_callback(lambda _: timer.cancel())
+    def add(
+        self, request: WriteRequest, digest: str, timestamp_ms: int, steps: list[Step]
+    ) -> asyncio.Future[Payload]:
+        """Records an admitted request in the journal, and queues it. Returns its future result."""
+        if len(steps) == 1 and not steps[0].is_command:
+            return self._add_single_hold(request, digest, timestamp_ms, steps[0])
+        command_ms = timestamp_ms if any(step.is_command for step in steps) else None
+        old_values = self.current_values(request)
+        logged = self.request_log.add(request, digest, old_values, command_ms=command_ms)
+        self._append(logged, steps, timestamp_ms)
+        return logged.result
+
+    def set_held_value(self, tag: WritableTag, value: Value | None, timestamp_ms: int) -> None:
+        """Makes `value` the one that the gateway keeps on the device. None clears it."""
+        hold = self.hold_of(tag.name)
+        hold.set_value(tag, value, timestamp_ms)
+        if hold.is_leased:
+            self.open_leases.add(tag.name)
         self.changed.fire()
 
-    def finish(self, job: QueuedWrite, outcome: Outcome | None = None) -> None:
-        """`outcome` is that of the step under way. Those after it are skipped."""
-        self.jobs.remove(job)
-        outcomes = job.outcomes + ([outcome] if outcome else [])
-        if job.replaced and outcomes[0].result not in (*SUCCESS, "unknown"):
-            # Its value was never in place, so a later hold that fails must not go back to it.
-            for later in [
-                other for other in self.jobs if other.replaced and other.tags == job.tags
-            ]:
-                later.replaced = job.replaced
-        outcomes += [SKIPPED] * (len(job.deadlines) - len(outcomes))
-        self.meter.add(len(outcomes), time.perf_counter() - job.came_at)
-        self.meter.errors += sum(outcome.result not in SUCCESS for outcome in outcomes)
-        self.records.close(job.record, outcomes)
-        self.changed.fire()
+    def is_being_written(self, tag: str) -> bool:
+        """Whether the tag is being written, or a newer held value for it waits in the queue."""
+        return tag in self.restoring or any(
+            tag in write.tags and write.state is not State.QUEUED and not write.is_passive
+            for write in self.writes
+        )
 
-    def is_claimed(self, tag: str) -> bool:
-        """Whether someone is writing the tag, or is about to with a newer value."""
-        jobs = (job for job in self.jobs if (job.started or job.replaced) and not job.passive)
-        return tag in self.restoring or any(tag in job.tags for job in jobs)
-
-    def give_up(self, tags: Iterable[str]) -> None:
-        """Says so if these tags are left without their safe value."""
+    def abandon_leases(self, tags: Iterable[str]) -> None:
+        """Stops trying to end these leases. Each tag that lacks its safe value gets a warning."""
         bridge, why = self.configured.name, "its lease has ended, but the device was not told"
-        for tag in self.granted.intersection(tags):
-            self.granted.remove(tag)
+        for tag in self.open_leases.intersection(tags):
+            self.open_leases.remove(tag)
             log.warning("%s/%s may not have its safe value: %s", bridge, tag, why)
-            self.records.audit(bridge, TagWrite(tag, None), "lease", None, Outcome("unknown", why))
+            outcome = Outcome("unknown", why)
+            self.request_log.audit(bridge, TagWrite(tag, None), "lease", None, outcome)
 
-    def reject(self, why: str, *, holds_too: bool = True) -> None:
-        """Ends the jobs that have not begun."""
-        for job in [j for j in self.jobs if not j.started and (holds_too or not j.replaced)]:
-            self.finish(job, Outcome("unknown", why) if job.replaced else Outcome("rejected", why))
+    def cancel_waiting(self, reason: str, *, keep_holds: bool = False) -> None:
+        for write in list(self.writes):
+            if write.state is State.QUEUED or (write.is_waiting and not keep_holds):
+                write.cancel(reason)
 
-    def _expire(self, job: QueuedWrite) -> None:
-        if job in self.jobs and not job.started:
-            late = Outcome("expired", "it waited in the queue until its expiry")
-            self.finish(job, STILL_HELD if job.replaced else late)
+    def _add_single_hold(
+        self, request: WriteRequest, digest: str, timestamp_ms: int, step: Step
+    ) -> asyncio.Future[Payload]:
+        """Its value is held at once, so that it counts even if the device is offline."""
+        tag, hold = WritableTag(self.spec, step.tag), self.hold_of(step.tag)
+        previous, is_renewal = copy(hold), hold.is_leased and hold.value == step.value
+        self.set_held_value(tag, step.value, timestamp_ms)
+        old_values = None if is_renewal else self.current_values(request)
+        logged = self.request_log.add(request, digest, old_values, also=[hold.save_statement()])
+        waiting = [w for w in self.writes if w.state is State.QUEUED_HELD and step.tag in w.tags]
+        is_passive = is_renewal or (step.value is None and bool(tag.rule.lease))
+        self._append(logged, [step], timestamp_ms, previous, is_passive=is_passive)
+        if not is_renewal:
+            for older in waiting:
+                older.supersede()
+        return logged.result
+
+    def _append(
+        self,
+        logged: LoggedRequest,
+        steps: list[Step],
+        timestamp_ms: int,
+        previous_hold: Hold | None = None,
+        *,
+        is_passive: bool = False,
+    ) -> None:
+        added_at = time.perf_counter()
+
+        def expire() -> None:
+            if write.is_waiting:
+                write.expire()
+
+        def on_finished(write: QueuedWrite) -> None:
+            timer.cancel()
+            self._remove(write)
+            self.meter.add(len(write.outcomes), time.perf_counter() - added_at)
+            self.meter.errors += sum(outcome.result not in SUCCESS for outcome in write.outcomes)
+            self.request_log.set_result(logged, write.outcomes)
+            self.changed.fire()
+
+        write = QueuedWrite(
+            steps,
+            timestamp_ms,
+            logged.saved,
+            on_finished,
+            previous_hold=previous_hold,
+            is_passive=is_passive,
+        )
+        timer = self._loop.call_at(steps[0].deadline, expire)
+        self.writes.append(write)
+        self.changed.fire()
+
+    def _remove(self, write: QueuedWrite) -> None:
+        index = self.writes.index(write)
+        del self.writes[index]
+        if write.previous_hold and write.outcomes[0].result not in (*SUCCESS, "unknown"):
+            for later in self.writes[index:]:
+                if later.previous_hold and later.tags == write.tags:
+                    later.inherit_previous_hold(write)

@@ -17,13 +17,21 @@ _MAX_ID = 128
 # In seconds these are the years 2001 to 2286, and in milliseconds early 1970.
 _LIKE_SECONDS = range(10**9, 10**10)
 SUCCESS = ("confirmed", "acknowledged")
+#: The results that promise that nothing has reached the device.
+NEVER_SENT = ("rejected", "expired", "superseded", "skipped")
 
+#: A JSON object.
 Payload = dict[str, Any]
 
 
 class Outcome(NamedTuple):
+    """How a request or one of its steps has ended. docs/writing.md lists the results."""
+
     result: str
     reason: str
+
+
+SKIPPED = Outcome("skipped", "another write of its batch did not succeed")
 
 
 class WriteRejected(Exception):
@@ -42,6 +50,8 @@ class TagWrite(NamedTuple):
 
 @dataclass(kw_only=True)
 class WriteRequest:
+    """A request to write one tag, or a batch of tags in order. Each tag is one step."""
+
     bridge: str
     origin: Origin
     #: The tag in the topic or route. None for a batch.
@@ -51,37 +61,37 @@ class WriteRequest:
     timestamp_ms: int | None = None
     steps: tuple[TagWrite, ...] = ()
 
-    def read(self, payload: bytes | None) -> None:
-        """Fills in the rest, or as much as the result needs before it raises Refused."""
-        keys = _object(payload)
+    def parse(self, payload: bytes | None) -> None:
+        """Fills in id, steps and timestamp. After WriteRejected, those parsed so far are set."""
+        keys = _parse_object(payload)
         if (given := keys.get("id")) is not None:
             if not (isinstance(given, str) and 0 < len(given) <= _MAX_ID and given.isprintable()):
                 raise WriteRejected(f"id must be text of 1 to {_MAX_ID} printable characters")
             self.id = given
-        _only(
+        _check_keys(
             keys, "id", "timestamp_ms", *(("writes",) if self.tag is None else ("value", "clear"))
         )
         if self.tag is not None:
-            self.steps = (TagWrite(self.tag, _value(keys)),)
+            self.steps = (TagWrite(self.tag, _parse_value(keys)),)
         else:
             writes = keys.get("writes")
             if not (isinstance(writes, list) and 0 < len(writes) <= MAX_STEPS):
                 raise WriteRejected(f"writes must be a list of 1 to {MAX_STEPS} writes")
-            self.steps = tuple(map(_step, writes))
-        stamp = keys.get("timestamp_ms")
-        if isinstance(stamp, float) and math.isfinite(stamp):
-            stamp = int(stamp)
-        if type(stamp) is int and stamp in _LIKE_SECONDS:
+            self.steps = tuple(map(_parse_step, writes))
+        timestamp = keys.get("timestamp_ms")
+        if isinstance(timestamp, float) and math.isfinite(timestamp):
+            timestamp = int(timestamp)
+        if type(timestamp) is int and timestamp in _LIKE_SECONDS:
             raise WriteRejected(
                 "timestamp_ms looks like seconds; it must be milliseconds since 1970"
             )
-        if type(stamp) is int and 0 <= stamp < 2**62:
-            self.timestamp_ms = stamp
-        elif stamp is not None or self.origin.needs_timestamp:
+        if type(timestamp) is int and 0 <= timestamp < 2**62:
+            self.timestamp_ms = timestamp
+        elif timestamp is not None or self.origin.needs_timestamp:
             raise WriteRejected("timestamp_ms must be given, as milliseconds since 1970")
 
     def digest(self, *, with_time: bool) -> str:
-        """The same for the same content, also where one sender writes 1.0 for 1."""
+        """A hash of the content, in which 1.0 equals 1. The journal stores it."""
         steps = [
             (t, int(v) if isinstance(v, float) and v.is_integer() else v) for t, v in self.steps
         ]
@@ -89,7 +99,7 @@ class WriteRequest:
         return hashlib.blake2b(json.dumps(content).encode(), digest_size=16).hexdigest()
 
     def result(self, outcomes: list[Outcome], overall: Outcome | None = None) -> Payload:
-        """`outcomes` has one for each step."""
+        """The result message. `outcomes` has one entry for each step."""
         overall = overall or self._overall(outcomes)
         payload = {"id": self.id, "timestamp_ms": wall_ms(), **overall._asdict()}
         if self.tag is None:
@@ -102,7 +112,7 @@ class WriteRequest:
             return outcomes[0]
         for step, (result, reason) in zip(self.steps, outcomes, strict=True):
             if result not in (*SUCCESS, "skipped"):
-                # The other results promise that nothing was sent.
+                # Earlier steps were sent, so the batch's result must not say that nothing was.
                 if outcomes[0].result in SUCCESS and result != "unknown":
                     result, reason = "failed", f"{reason} (the writes before it were carried out)"
                 return Outcome(result, sanitize(f"{step.tag}: {reason}"))
@@ -111,7 +121,7 @@ class WriteRequest:
         return Outcome("acknowledged", "the device accepted every value")
 
 
-def _object(payload: bytes | None) -> Payload:
+def _parse_object(payload: bytes | None) -> Payload:
     def without_repeats(pairs: list[tuple[str, Any]]) -> Payload:
         if len(keys := dict(pairs)) < len(pairs):
             raise WriteRejected("the payload has a key twice")
@@ -130,19 +140,19 @@ def _object(payload: bytes | None) -> Payload:
     return keys
 
 
-def _only(keys: Payload, *known: str) -> None:
+def _check_keys(keys: Payload, *known: str) -> None:
     if unknown := keys.keys() - known:
-        raise WriteRejected(f"{min(unknown)[:50]} is no known key; there are {', '.join(known)}")
+        raise WriteRejected(f"{min(unknown)[:50]} is not a known key; use {', '.join(known)}")
 
 
-def _step(keys: object) -> TagWrite:
+def _parse_step(keys: object) -> TagWrite:
     if not (isinstance(keys, dict) and isinstance(keys.get("tag"), str)):
         raise WriteRejected('each write must be like {"tag": "speed", "value": 1}')
-    _only(keys, "tag", "value", "clear")
-    return TagWrite(sanitize(keys["tag"]), _value(keys))
+    _check_keys(keys, "tag", "value", "clear")
+    return TagWrite(sanitize(keys["tag"]), _parse_value(keys))
 
 
-def _value(keys: Payload) -> Value | None:
+def _parse_value(keys: Payload) -> Value | None:
     value, clear = keys.get("value"), keys.get("clear", False)
     if clear is True and "value" not in keys:
         return None

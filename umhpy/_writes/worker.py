@@ -1,11 +1,11 @@
-"""The worker that writes a bridge's tags, and is proven by what it reads back."""
+"""A bridge's `write` worker. It runs the write loops, and is healthy only by what they observe."""
 
 import asyncio
 import contextlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from umhpy._runtime.builtin import BuiltinWorker
+from umhpy._runtime.builtin import BuiltinWorker, PerConfig
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.poll_clock import PollClock
@@ -23,9 +23,9 @@ from umhpy._writes.request import WriteRejected
 from umhpy._writes.service import WriteService
 from umhpy._writes.writable_tag import WritableTag
 
-_NOTHING = Idle("it has no writable tags")
+_NO_WRITABLE_TAGS = Idle("it has no writable tags")
 _HOLDS_SHOWN = 100
-_LOOKING = "looking at what the device holds"
+_COMPARING = "looking at what the device holds"
 
 
 @dataclass(frozen=True)
@@ -38,22 +38,31 @@ class WriteConfig:
 
 
 class WriteSeen(NamedTuple):
-    has_looked: bool = False
+    #: Whether the held values have been compared with the device under this config.
+    has_compared: bool = False
     journal_error: str | None = None
-    journal_aside: str | None = None
+    damaged_journal: str | None = None
     device_error: str | None = None
     expected_offline: bool = False
-    stuck: bool = False
-    #: Held values and heartbeats, and how many of them have been seen to work.
+    #: The comparison is overdue.
+    is_overdue: bool = False
+    #: How many held values and heartbeats there are, and how many have reached the device.
     kept: int = 0
-    proven: int = 0
+    on_device: int = 0
+    #: The first tag that has a problem, and that problem.
     problem: tuple[str, str] | None = None
 
 
-class WriteFlow(BuiltinWorker[WriteConfig, WriteSeen | None]):
-    initial = Starting(_LOOKING)
+class _Loops(NamedTuple):
+    reconciler: HoldReconciler
+    watchdog: LeaseWatchdog
+    heartbeats: list[Heartbeat]
+
+
+class WriteWorker(BuiltinWorker[WriteConfig, WriteSeen | None]):
+    initial = Starting(_COMPARING)
     start_timeout = 30.0
-    _parts: tuple[WriteConfig, HoldReconciler, LeaseWatchdog, list[Heartbeat]] | None = None
+    _loops = PerConfig[_Loops]()
 
     @property
     def meter(self) -> Meter | None:
@@ -65,64 +74,66 @@ class WriteFlow(BuiltinWorker[WriteConfig, WriteSeen | None]):
         if not (tags := config.table.configured.writable):
             await asyncio.Event().wait()
         queue = config.service.queues[config.table.configured.name]
-        wire = DeviceWriter(config.device, config.access, config.table, queue)
-        keeper = HoldReconciler(config.service, queue, wire, self.wake)
-        locker = LeaseWatchdog(config.service.holds, queue, wire, self.wake)
-        beats = [Heartbeat(name, wire) for name, rule in tags.items() if rule.mode == "heartbeat"]
-        self._parts = config, keeper, locker, beats
+        writer = DeviceWriter(config.device, config.access, config.table, queue)
+        reconciler = HoldReconciler(queue, writer, self.wake)
+        watchdog = LeaseWatchdog(queue, writer, self.wake)
+        heartbeats = [
+            Heartbeat(name, writer) for name, rule in tags.items() if rule.mode == "heartbeat"
+        ]
+        self._loops = _Loops(reconciler, watchdog, heartbeats)
         self.wake()
         async with config.device.write_lock:
             try:
                 async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(WriteExecutor(config.service, queue, wire).run())
-                    tasks.create_task(keeper.run(config.poll_clock))
-                    tasks.create_task(locker.run())
-                    for beat in beats:
-                        tasks.create_task(beat.run(config.poll_clock, self.wake))
+                    tasks.create_task(WriteExecutor(queue, writer).run())
+                    tasks.create_task(reconciler.run(config.poll_clock))
+                    tasks.create_task(watchdog.run())
+                    for heartbeat in heartbeats:
+                        tasks.create_task(heartbeat.run(config.poll_clock, self.wake))
             except asyncio.CancelledError:
-                await locker.finish()
+                await watchdog.finish()
                 raise
 
     async def observe(self) -> WriteSeen | None:
         config = self.config
         if not config.table.configured.writable:
             return None
-        if not self._parts or self._parts[0] is not config:
+        if not self._loops:
             return WriteSeen()
-        _, keeper, locker, beats = self._parts
-        journal, device, now = (
-            config.service.journal,
-            config.device,
-            asyncio.get_running_loop().time(),
-        )
-        problems = list(locker.problems.items())
-        problems += [(name, w.problem) for name, w in keeper.watches.items() if w.problem]
-        problems += [(beat.name, beat.problem) for beat in beats if beat.problem]
-        proven = sum(watch.seen_at is not None for watch in keeper.watches.values())
+        reconciler, watchdog, heartbeats = self._loops
+        journal, device = config.service.journal, config.device
+        damaged_file, now = journal.damaged_file, asyncio.get_running_loop().time()
+        problems = list(watchdog.problems.items())
+        problems += [(name, w.problem) for name, w in reconciler.statuses.items() if w.problem]
+        problems += [
+            (heartbeat.name, heartbeat.problem) for heartbeat in heartbeats if heartbeat.problem
+        ]
+        on_device = sum(status.seen_at is not None for status in reconciler.statuses.values())
         return WriteSeen(
-            has_looked=keeper.cycled_at is not None,
-            journal_error=journal.error or journal.gone,
-            journal_aside=str(journal.aside) if journal.aside and journal.aside.exists() else None,
+            has_compared=reconciler.cycled_at is not None,
+            journal_error=journal.error or journal.file_error,
+            damaged_journal=str(damaged_file) if damaged_file and damaged_file.exists() else None,
             device_error=device.error,
             expected_offline=device.is_expected_offline,
-            stuck=now - (keeper.cycled_at or now) > keeper.interval + 2 * device.timeout + 3,
-            kept=len(keeper.watches) + len(beats),
-            proven=proven + sum(beat.has_beaten for beat in beats),
+            is_overdue=now - (reconciler.cycled_at or now)
+            > reconciler.interval + 2 * device.timeout + 3,
+            kept=len(reconciler.statuses) + len(heartbeats),
+            on_device=on_device + sum(heartbeat.was_sent for heartbeat in heartbeats),
             problem=problems[0] if problems else None,
         )
 
     @staticmethod
     def decide(s: Snapshot[WriteConfig, WriteSeen | None]) -> Verdict:
         if not (seen := s.seen):
-            return _NOTHING
+            return _NO_WRITABLE_TAGS
         if seen.journal_error:
-            refuses = f"writes are refused, because the journal fails: {seen.journal_error}"
-            return Degraded(refuses, do=WriteFlow.try_journal)
-        if seen.journal_aside:
+            reason = f"writes are refused, because the journal fails: {seen.journal_error}"
+            return Degraded(reason, do=WriteWorker.try_journal)
+        if seen.damaged_journal:
             lost = "the journal was damaged, and the held values and the audit log are lost"
-            return Degraded(f"{lost}; remove {seen.journal_aside} to clear this")
-        if not seen.has_looked:
-            return Starting(_LOOKING)
+            return Degraded(f"{lost}; remove {seen.damaged_journal} to clear this")
+        if not seen.has_compared:
+            return Starting(_COMPARING)
         if not seen.kept:
             return Idle("nothing is held")
         if seen.expected_offline:
@@ -131,25 +142,26 @@ class WriteFlow(BuiltinWorker[WriteConfig, WriteSeen | None]):
             return Affected(f"cannot keep {count(seen.kept, 'value')}: {seen.device_error}")
         if seen.problem:
             return Degraded(f"cannot keep {seen.problem[0]}: {seen.problem[1]}")
-        if seen.stuck:
-            return Degraded("its reads wait too long for their turn on the link")
-        if not seen.proven:
+        if seen.is_overdue:
+            return Degraded("the link is too busy to check the held values in time")
+        if not seen.on_device:
             return Idle(f"about to write {count(seen.kept, 'value')}")
-        return Running(f"keeping {count(seen.proven, 'value')}")
+        return Running(f"keeping {count(seen.on_device, 'value')}")
 
     def compare(self, seen: WriteSeen | None) -> list[Comparison]:
-        table, holds = self.config.table, self.config.service.holds
+        table, queues = self.config.table, self.config.service.queues
         rows = [Comparison("writable tags", len(table.configured.writable), None)]
         if seen:
             rows.append(expect("journal", "works", not seen.journal_error, "fails"))
         names = [name for name, rule in table.configured.writable.items() if rule.mode == "hold"]
         for name in names[:_HOLDS_SHOWN]:
             with contextlib.suppress(WriteRejected, KeyError):
-                target = WritableTag(table.spec, name)
-                if (held := holds[table.spec.name, name].desired(target)) is not None:
-                    value, desired = table.value(name), target.shown(target.raw(held), name)
+                tag = WritableTag(table.spec, name)
+                if (held := queues[table.spec.name].hold_of(name).desired(tag)) is not None:
+                    value, desired = table.value(name), tag.published(tag.raw(held), name)
                     rows.append(Comparison(name, desired, "not known" if value is None else value))
         return rows
 
     async def try_journal(self) -> None:
+        """Makes a harmless change, to find out whether the journal can be written again."""
         await self.config.service.journal.write([("UPDATE horizon SET time_ms = time_ms + 1", ())])

@@ -1,4 +1,7 @@
-"""A writable tag under the present config: what may be written to it, and how it is read back."""
+"""A writable tag under the current config: what may be written to it, and how it is read back.
+
+A raw value is one as the device has it, before scaling or `enum`.
+"""
 
 import json
 from typing import Any
@@ -15,7 +18,7 @@ from umhpy._writes.request import WriteRejected
 
 
 class WritableTag:
-    """`spec` has the tags as the device has listed them. Its methods raise Refused."""
+    """`spec` includes the tags that the device has listed. Any method may raise WriteRejected."""
 
     def __init__(self, spec: BridgeSpec, name: str) -> None:
         if name not in spec.tags:
@@ -28,21 +31,23 @@ class WritableTag:
         self.readback_tag = mapped(self.rule.verify_tag) if self.rule.verify_tag else name
 
     def kind(self, name: str | None = None) -> ValueType | None:
+        """The type that this tag, or the named one, has on the device."""
         if (name := name or self.name) not in self.spec.tags:
-            raise WriteRejected(f"{name} is no single value")
+            raise WriteRejected(f"{name} is not a single value")
         try:
             return self.spec.driver.value_type(self.spec.whole(), name)
         except TagError as error:
             raise WriteRejected(str(error)) from None
 
     def raw(self, value: Value) -> Value:
+        """Checks `value` against the tag's type and limits, and converts it for the device."""
         try:
             return encoding.checked(value, self.tag, self.kind())
         except ValueError as error:
             raise WriteRejected(f"{json.dumps(value)[:50]} cannot be written: {error}") from None
 
-    def expected(self, value: Value) -> Value:
-        """The raw value that the witness has once `value` is in place."""
+    def raw_readback(self, value: Value) -> Value:
+        """The raw value that `readback_tag` has once `value` has been written."""
         if self.readback_tag == self.name:
             return self.raw(value)
         kind = self.kind(self.readback_tag)
@@ -65,12 +70,12 @@ class WritableTag:
         """The code that is written for each name of its enum."""
         return {name: code for code, name in reversed((self.tag.enum or {}).items())}
 
-    def shown(self, raw: Value, name: str) -> Value | None:
+    def published(self, raw: Value, name: str) -> Value | None:
         """A tag's raw value as it is published."""
         return rule_of(self.spec.tags[name]).convert(raw)
 
 
 def address_fingerprint(spec: BridgeSpec, name: str) -> str:
-    """Differs when a configured tag is moved, to another address or another device."""
-    columns: dict[str, Any] = {"protocol": spec.protocol, "device": spec.connection.device}
-    return json.dumps(columns | dict(spec.driver.describe(spec.whole(), name)), sort_keys=True)
+    """Text that changes when a tag gets another address or device. Each hold stores it."""
+    fields: dict[str, Any] = {"protocol": spec.protocol, "device": spec.connection.device}
+    return json.dumps(fields | dict(spec.driver.describe(spec.whole(), name)), sort_keys=True)

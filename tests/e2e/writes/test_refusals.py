@@ -21,7 +21,7 @@ def test_each_bad_request_gets_its_reason_and_none_reaches_the_wire(rig):
         ("setpoint", b'{"value": 1, "timestamp_ms": true}', "timestamp_ms must be given"),
         ("setpoint", b'{"value": 1, "timestamp_ms": 1798200000.5}', "looks like seconds"),
         ("setpoint", b'{"value": 1, "value": 2, %b}' % stamp, "a key twice"),
-        ("setpoint", b'{"valu": 1, %b}' % stamp, "valu is no known key"),
+        ("setpoint", b'{"valu": 1, %b}' % stamp, "valu is not a known key"),
         ("setpoint", b'{"value": NaN, %b}' % stamp, "finite"),
         ("setpoint", b'{"value": [1], %b}' % stamp, "a number, a boolean or text"),
         ("setpoint", b'{"value": 1, "clear": true, %b}' % stamp, "either"),
