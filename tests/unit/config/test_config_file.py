@@ -81,6 +81,7 @@ def test_a_file_that_fits_no_single_encoding_is_refused_with_its_line(data):
             "intervall:",
             "12: bridges.press.read.intervall: unknown key; did you mean interval?",
         ),
+        ("version: 1", "```yaml", "1: this line is a Markdown code fence; remove it"),
         ("bridges:", "Bridges:", "6: Bridges: unknown key; did you mean bridges?"),
         ("protocol:", "protocl:", "8: bridges.press.protocl: unknown key; did you mean protocol?"),
         (

@@ -81,6 +81,8 @@ FORMS = {
     "plain": text(ROWS),
     "quoted": text(ROWS, quoting=csv.QUOTE_ALL),
     "german excel": ("sep=;\n" + text(with_commas(ROWS), ";")).encode("cp1252"),
+    "pasted from markdown": f"```csv\n{text(ROWS)}\n```\n",
+    "full-width digits": text(ROWS).replace("40001", "\uff14\uff10\uff10\uff10\uff11"),
     "unicode text": text(ROWS, "\t").encode("utf-16"),
     "bom": text(ROWS).encode("utf-8-sig"),
     "title and blanks": text(
@@ -182,6 +184,7 @@ def test_the_file_itself_shows_its_decimal_mark(tmp_path, data, scale):
             "name,address,formula\na,40001,\nb,40002,x*2",
             'row 3, column "formula": formulas are never',
         ),
+        ("name,address\na,4.00E+04", "4.00E+04 is in scientific notation"),
         ("name,address,Gain\na,40001,10", "some vendors multiply"),
         ("name,address,data typo\na,40001,float", "rename it to type"),
         ("name,address,register\na,40001,40002", 'differs from "address"'),

@@ -1,6 +1,7 @@
 """Converts the text of one cell to the value of a key. A bad cell raises ValueError."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -19,6 +20,7 @@ NUMERIC = ("scale", "offset", "deadband", "divider", "scaling", *RANGE_ENDS, *LI
 
 _YES, _NO = {"1", "true", "yes", "x"}, {"0", "false", "no"}
 _WITH_BIT = re.compile(r"(\d+)[.,](\d{1,2})")
+_SCIENTIFIC = re.compile(r"\d(?:[.,]\d{1,15})?[eE]\+\d\d?")
 _HEX_ADDRESS = re.compile(r"(?:0x)?([0-9a-f]+)h?(?:[.,](\d{1,2}))?")
 
 
@@ -62,8 +64,14 @@ def _general_converter(meaning: str, hint: str, numbers: NumberFormat) -> Callab
 
 def _address(hint: str, cell: str) -> str:
     """Undoes what spreadsheets do to an address that looks like a number."""
-    if hint != "hex" and cell.isdigit():
-        return cell
+    if hint != "hex" and cell.isdecimal():
+        # Chinese and Japanese keyboards type full-width digits.
+        return cell if cell.isascii() else unicodedata.normalize("NFKC", cell)
+    if _SCIENTIFIC.fullmatch(cell):
+        raise ValueError(
+            f"{cell} is in scientific notation, which may have lost digits; format the column "
+            "as text and save the file again"
+        )
     if isinstance(cell, NumberCell) and cell.endswith(".1"):
         raise ValueError(
             "as a number this could mean bit 1 or bit 10; format the cell as text and retype it"

@@ -11,7 +11,7 @@ from umhpy._config.tag_list.rows import BadCell, RowReader
 from umhpy._config.tag_list.sheets import Sheet, SheetRow
 from umhpy._config.tag_list.xlsx import UnreadableCell
 
-_COMMENT = ("#", "//", ";")
+_COMMENT = ("#", "//", ";", "```")
 
 
 class ListedTag(NamedTuple):

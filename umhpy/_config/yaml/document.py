@@ -85,6 +85,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> BadConfi
     cause = f"this is not valid YAML: {error.problem}"
     if "\t" in re.split(r"\S", lines[at], maxsplit=1)[0]:
         cause = "this line is indented with a tab; YAML needs spaces"
+    elif lines[at].startswith("```"):
+        cause = "this line is a Markdown code fence; remove it"
     elif "flow" in (error.context or "") and "${" in lines[at]:
         cause += '; between brackets, a variable needs quotes, as "${NAME}"'
     elif error.context and error.context_mark and error.context_mark.line < at:
