@@ -1,4 +1,4 @@
-"""Measure umhpy beside its peers, and check it against its targets."""
+"""Compare umhpy with other gateways, and check it against its targets."""
 
 import argparse
 import resource
@@ -52,7 +52,7 @@ def _arguments() -> argparse.Namespace:
 
 def _measure(sides: list[Side], runs: int, settings: Settings) -> Results:
     results = Results()
-    # Interleaved, so that a noisy minute on the machine does not fall on one side.
+    # The sides take turns, so that a busy minute on the machine does not affect only one.
     for run in range(1, runs + 1):
         for side in (side for side in sides if side not in results.errors):
             began = time.monotonic()
@@ -76,7 +76,7 @@ def main() -> int:
     # As exceptions these unwind the stack, which ends the children and removes their files.
     for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(signum, lambda number, _: sys.exit(128 + number))
-    # A gateway needs a descriptor a device, and the usual soft limit is 1,024.
+    # A gateway needs a descriptor for each device, and the usual soft limit is 1,024.
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 

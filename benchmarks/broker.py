@@ -1,4 +1,4 @@
-"""A mosquitto of the benchmark's own, on loopback."""
+"""Runs a private mosquitto on loopback."""
 
 import socket
 import subprocess

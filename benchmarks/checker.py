@@ -17,8 +17,8 @@ class Checker:
         self._seen: list[dict[int, int]] = [{} for _ in range(devices)]
         self._excused: Sequence[int] = [-1] * devices
 
-    def excuse(self, polls: Sequence[int]) -> None:
-        """Do not miss this poll of each device, which a stop of the gateway may have cut short."""
+    def allow_missing(self, polls: Sequence[int]) -> None:
+        """Allow this poll of each device to be missing: a gateway's stop may have cut it off."""
         self._excused = polls
 
     def accept(self, name: str, values: Mapping[str, object], served: Sequence[int]) -> int:

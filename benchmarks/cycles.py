@@ -19,10 +19,10 @@ import uvloop
 
 from umhpy import Child, Running, Snapshot, Supervisor, Verdict, Worker
 
-from .ranks import percentile
+from .percentiles import percentile
 
 INTERVAL = 0.1
-# uvloop's timers count whole milliseconds, so one may ring this much before its beat.
+# uvloop's timers count whole milliseconds, so one may fire this much before it is due.
 _EARLY = 0.002
 # Each thousand workers are due so many sixteenths into the interval.
 _SHIFTS = (0, 8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15)
@@ -66,12 +66,12 @@ class _Root(Worker[Mapping[str, Child], None]):
 
 
 async def _task(stamps: Stamps, offset: float) -> None:
-    beat = 0
+    tick = 0
     while True:
         stamps.append(now := monotonic())
-        # Like a worker, it skips the beats that it has overrun.
-        beat = max(beat, int((now - offset) / INTERVAL)) + 1
-        await asyncio.sleep(beat * INTERVAL + offset - now)
+        # Like a worker, it skips the ticks that it has overrun.
+        tick = max(tick, int((now - offset) / INTERVAL)) + 1
+        await asyncio.sleep(tick * INTERVAL + offset - now)
 
 
 async def _as_workers(loops: Loops, warmup: float, seconds: float) -> None:
@@ -93,13 +93,13 @@ async def _as_tasks(loops: Loops, warmup: float, seconds: float) -> None:
 
 
 async def _window(loops: Loops, warmup: float, seconds: float) -> dict[str, float]:
-    # As `umhpy run` does once it has started. It spares both sides the collector's long walks.
+    # As `umhpy run` does once it has started. It spares both sides long garbage collections.
     gc.freeze()
     await asyncio.sleep(warmup)
     opened, cpu = monotonic(), process_time()
     await asyncio.sleep(seconds)
     closed, cpu = monotonic(), process_time() - cpu
-    # A cycle was due at its loop's first beat after the cycle before it.
+    # A cycle was due at its loop's first tick after the cycle before it.
     late = sorted(
         max(0, began - offset - (int((before - offset + _EARLY) / INTERVAL) + 1) * INTERVAL)
         for stamps, offset in loops

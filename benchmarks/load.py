@@ -47,7 +47,7 @@ def values_of(device: int, poll: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Beat:
+class PollTiming:
     """How regularly the devices were polled, by their own clock."""
 
     missed: int
@@ -66,8 +66,8 @@ class Load:
         """Return how many polls each device has answered so far."""
         return array("I", self.counters.read_bytes()).tolist()
 
-    def beat(self, opened: float, closed: float, interval: float) -> Beat | None:
-        """Judge the polls between two times of the wall clock; None if they are no longer kept."""
+    def poll_timing(self, opened: float, closed: float, interval: float) -> PollTiming | None:
+        """Return the polls' timing between two wall-clock times, or None if it is not kept."""
         kept, missed, longest = array("d", self.times.read_bytes()), 0, interval
         for at in range(0, len(kept), _KEPT):
             times = sorted(kept[at : at + _KEPT])
@@ -79,7 +79,7 @@ class Load:
             missed += max(0, round((polls[-1] - before) / interval) - len(polls) + 1)
             missed += max(0, int((closed - polls[-1]) / interval - 0.5))
             longest = max(longest, *(b - a for a, b in pairwise([*polls, closed])))
-        return Beat(missed, longest - interval)
+        return PollTiming(missed, longest - interval)
 
     def writes(self) -> dict[tuple[int, int], list[int]]:
         """Return when writes arrived, in ns on the monotonic clock, by their device and value."""

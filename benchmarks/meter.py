@@ -1,4 +1,4 @@
-"""What a process and its descendants have used, from Linux's own accounts."""
+"""Reads the CPU time, memory and disk writes of a process and its descendants from Linux."""
 
 import os
 import time

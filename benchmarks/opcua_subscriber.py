@@ -1,4 +1,4 @@
-"""The floor: asyncua's client, subscribed to the load and discarding it.
+"""The baseline: asyncua's client, which subscribes to the load and discards it.
 
 It takes the server's URL, the namespace, the number of nodes, and the sampling interval in ms. It
 prints how many values it has had whenever a second's worth is complete.

@@ -1,4 +1,4 @@
-"""An MQTT client that only publishes, so that next to nothing lies between a clock and the wire."""
+"""A minimal MQTT client that only publishes, so that it adds almost nothing to a timing."""
 
 import select
 import socket
@@ -73,7 +73,7 @@ def flood(broker: Broker, messages: Iterable[tuple[str, str]], in_flight: int) -
             link.sendall(data)
             while owed:
                 link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, min(owed, _MOST_UNREAD))
-                # A recv that has taken a part would wait for a whole mark more.
+                # A recv that has taken a part would wait for a whole low-water mark again.
                 ready = select.select([link], [], [], _TIMEOUT)[0]
                 if not (received := ready and link.recv(owed, socket.MSG_DONTWAIT)):
                     raise broker.server.error("did not acknowledge the publisher's messages")

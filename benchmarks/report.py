@@ -51,7 +51,7 @@ class Report:
         return "\n\n".join([*details, "### Summary", heading, self._summary()])
 
     def _summary(self) -> str:
-        lines = [["Work", "Figure", "umhpy", "Beside", "Its figure", "Ratio", "Target", "Result"]]
+        lines = [["Work", "Figure", "umhpy", "Baseline", "Its figure", "Ratio", "Target", "Result"]]
         for row in self.rows:
             work = row.work
             for outcome in self.outcomes(row):
@@ -61,7 +61,7 @@ class Report:
                         work,
                         _label(target.figure),
                         _show(outcome.ours, target.figure),
-                        _beside(outcome),
+                        _baseline(outcome),
                         _show(outcome.theirs, target.figure),
                         "" if outcome.ratio is None else f"{outcome.ratio:.3g}",
                         _limit(target),
@@ -91,7 +91,7 @@ def _outcome_json(outcome: Outcome) -> dict[str, object]:
         "figure": target.figure.key,
         "side": target.ours.name,
         "ours": outcome.ours and asdict(outcome.ours),
-        "beside": _beside(outcome) or None,
+        "baseline": _baseline(outcome) or None,
         "theirs": outcome.theirs and asdict(outcome.theirs),
         "ratio": outcome.ratio,
         "at_least" if target.at_least else "at_most": target.limit,
@@ -100,15 +100,15 @@ def _outcome_json(outcome: Outcome) -> dict[str, object]:
     }
 
 
-def _beside(outcome: Outcome) -> str:
-    side, figure = outcome.beside, outcome.target.beside_figure
+def _baseline(outcome: Outcome) -> str:
+    side, figure = outcome.baseline, outcome.target.baseline_figure
     names = (side and side != outcome.target.ours and side.name, side and figure and figure.label)
     return ": ".join(name for name in names if name)
 
 
 def _limit(target: Target) -> str:
     limit = f"at {'least' if target.at_least else 'most'} {target.limit:.3g}"
-    limit += " ×" if target.beside else f" {target.figure.unit}".rstrip()
+    limit += " ×" if target.baselines else f" {target.figure.unit}".rstrip()
     if target.or_under is not None:
         limit += f", or under {target.or_under:g} {target.figure.unit}"
     return limit

@@ -18,7 +18,7 @@ class Spread:
 class Outcome:
     target: Target
     ours: Spread | None
-    beside: Side | None = None
+    baseline: Side | None = None
     theirs: Spread | None = None
     ratio: float | None = None
     met: bool | None = None
@@ -54,19 +54,19 @@ class Results:
 
     def outcome(self, target: Target) -> Outcome:
         ours = self.spread(target.ours, target.figure)
-        figure = target.beside_figure or target.figure
-        others = {side: s for side in target.beside if (s := self.spread(side, figure))}
-        if ours is None or len(others) < len(target.beside):
+        figure = target.baseline_figure or target.figure
+        others = {side: s for side in target.baselines if (s := self.spread(side, figure))}
+        if ours is None or len(others) < len(target.baselines):
             return Outcome(target, ours, met=False if self.faults(target.ours) else None)
-        beside, theirs, ratio = None, None, None
+        baseline, theirs, ratio = None, None, None
         if others:
             best = max if target.at_least else min
-            beside, theirs = best(others.items(), key=lambda other: other[1].median)
+            baseline, theirs = best(others.items(), key=lambda other: other[1].median)
             if not theirs.median:
-                return Outcome(target, ours, beside, theirs)
+                return Outcome(target, ours, baseline, theirs)
             ratio = ours.median / theirs.median
         judged = ours.median if ratio is None else ratio
         within = judged >= target.limit if target.at_least else judged <= target.limit
         enough = target.or_under is not None and ours.median < target.or_under
         met = (within or enough) and not self.faults(target.ours)
-        return Outcome(target, ours, beside, theirs, ratio, met)
+        return Outcome(target, ours, baseline, theirs, ratio, met)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Settings:
-    """The command line's say. Where a field is None, each row has a default of its own."""
+    """The options from the command line. Where a field is None, each row has a default of its own."""
 
     devices: int
     seconds: int | None
@@ -57,14 +57,14 @@ class Side:
 
 @dataclass(frozen=True)
 class Target:
-    """A limit on our figure, or on its ratio to the best of the sides `beside` it."""
+    """A limit on our figure, or on its ratio to the best of the `baselines`."""
 
     figure: Figure
     ours: Side
     limit: float
-    beside: tuple[Side, ...] = ()
+    baselines: tuple[Side, ...] = ()
     at_least: bool = False
-    beside_figure: Figure | None = None
+    baseline_figure: Figure | None = None
     """The figure to divide by, if it is another than ours."""
     or_under: float | None = None
     """A figure that is good enough whatever the ratio."""
@@ -79,5 +79,5 @@ class Row:
 
     @property
     def sides(self) -> list[Side]:
-        named = (side for target in self.targets for side in (*target.beside, target.ours))
+        named = (side for target in self.targets for side in (*target.baselines, target.ours))
         return list(dict.fromkeys(named))

@@ -43,7 +43,7 @@ class Subscriber:
         return self._count
 
     def wait_for_end_of_burst(self, timeout: float) -> None:
-        """Return once messages have come and then paused; a steady stream runs out the timeout."""
+        """Return once messages have come and then paused, or else after the timeout."""
         deadline = time.monotonic() + timeout
         size, quiet_at = self._size(), deadline
         while time.monotonic() < min(quiet_at, deadline):

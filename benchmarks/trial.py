@@ -32,7 +32,7 @@ class Trial:
 
     @property
     def limit(self) -> str:
-        """What held the load back, as far as CPU time tells."""
+        """Name the bottleneck, as far as CPU time shows it."""
         busiest = max(rig.HELPERS, key=self.cores.__getitem__)
         if self.cores["the gateway"] >= _BUSY:
             cause = "the gateway was the limit"
@@ -49,7 +49,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class _Edge:
+class _Boundary:
     """One end of the window. The time is the wall clock's, as are the subscriber's stamps."""
 
     time: float
@@ -76,9 +76,9 @@ def run(
     ):
         bench.wait_for_a_value(gateway)
         early = bench.check().arrivals if catch_up else []
-        opening = _edge_after(settings.warmup, interval, bench, gateway)
-        closing = _edge_after(settings.seconds or seconds, interval, bench, gateway)
-        beat = bench.devices.beat(opening.time, closing.time, interval)
+        opening = _boundary_after(settings.warmup, interval, bench, gateway)
+        closing = _boundary_after(settings.seconds or seconds, interval, bench, gateway)
+        poll_timing = bench.devices.poll_timing(opening.time, closing.time, interval)
         delivery = bench.check(patience)
         if not (values := delivery.between(opening.time, closing.time)):
             wrong = bench.checker.wrong
@@ -95,7 +95,7 @@ def run(
         RATE: rate,
         SHARE: 100 * rate * interval / (devices * load.REGISTERS),
         FIRST_VALUE: (early or delivery.arrivals)[0][0] - gateway.started,
-        **({POLLS_MISSED: beat.missed} if beat else {}),
+        **({POLLS_MISSED: poll_timing.missed} if poll_timing else {}),
         **delivery.faults,
     }
     trial = Trial(Sample(figures), cores)
@@ -119,9 +119,9 @@ def cost(
     }
 
 
-def _edge_after(seconds: float, interval: float, bench: rig.Rig, gateway: Child) -> _Edge:
-    # Values come in a burst a poll. An edge inside one would part values from the CPU spent on
-    # them, by up to a poll's share of the window, so both edges wait for a burst to end.
+def _boundary_after(seconds: float, interval: float, bench: rig.Rig, gateway: Child) -> _Boundary:
+    # Each poll gives a burst of values. A boundary inside a burst would separate values from the
+    # CPU time spent on them, so both ends of the window wait for a burst to end.
     time.sleep(max(0, seconds - interval / 2))
     bench.subscriber.wait_for_end_of_burst(timeout=2 * interval)
     now, usage = time.time(), meter.usage(gateway.process.pid)
@@ -130,4 +130,4 @@ def _edge_after(seconds: float, interval: float, bench: rig.Rig, gateway: Child)
     for name, children in zip(rig.HELPERS, bench.helpers, strict=True):
         cpu[name] = sum(meter.cpu_clock(child.process.pid) for child in children)
     cpu["other programs"] = meter.machine_cpu_seconds() - sum(cpu.values())
-    return _Edge(now, usage, cpu, polls)
+    return _Boundary(now, usage, cpu, polls)

@@ -16,14 +16,14 @@ from chaos.ledger import now
 from chaos.plant import Plant
 from chaos.planted import PLANTED
 from chaos.schedule import Schedule
-from chaos.soak import KINDS_OF_SOAK, Gauges
+from chaos.soak import SOAK_KINDS, Gauges
 
-_SHOWN = 8
+_MAX_SHOWN = 8
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        "python -m chaos", description="Runs a gateway under faults. Exits with 1 on any breach."
+        "python -m chaos", description="Runs a gateway under faults. Exits with 1 on a violation."
     )
     add = parser.add_argument
     add("--seed", type=int, default=1)
@@ -43,37 +43,39 @@ async def _run(arguments: argparse.Namespace, kinds: list[str], plant: Plant) ->
         schedule = Schedule(plant, kinds, arguments.seed, log)
         async with plant.running():
             until = await plant.settle()
-            if not ledger.troubles:
+            if not ledger.errors:
                 for name in arguments.plant:
                     await PLANTED[name](plant)
                     await plant.settle()
                 if arguments.soak:
-                    plant.beside(gauges.run())
+                    plant.spawn(gauges.run())
                     end = now() + 60 * arguments.soak
                     await schedule.run(arguments.at_once, lambda _: now() > end)
-                    ledger.troubles += gauges.growth()
+                    ledger.errors += gauges.growth()
                 else:
                     faults = len(kinds) if arguments.each_once else arguments.faults
                     await schedule.run(arguments.at_once, lambda count: count >= faults)
                 until = await plant.settle()
     checker = Checker(ledger, until)
-    breaches = checker.breaches()
+    violations = checker.violations()
     _report(plant, schedule, checker, gauges)
-    for name, found in breaches.items():
-        print(f"{name}: {len(found):,}", *found[:_SHOWN], sep="\n  ")
-    if any(breaches.values()):
+    for name, found in violations.items():
+        print(f"{name}: {len(found):,}", *found[:_MAX_SHOWN], sep="\n  ")
+    if any(violations.values()):
         plant.config.path.with_name("ledger.pickle").write_bytes(pickle.dumps((ledger, until)))
-    return not any(breaches.values())
+    return not any(violations.values())
 
 
 def _report(plant: Plant, schedule: Schedule, checker: Checker, gauges: Gauges) -> None:
     ledger = plant.ledger
-    print(f"{schedule.struck.total():,} faults took effect in {now() - ledger.began:.0f} s")
-    for name in filter((schedule.struck + schedule.missed).__contains__, KINDS):
-        missed = f" (and {schedule.missed[name]} did not)" if schedule.missed[name] else ""
-        print(f"  {schedule.struck[name]:4} {name}{missed}")
-    print(f"{len(ledger.sent):,} values checked, {checker.owed:,} followed from PLC to broker")
-    for why, count in checker.excused.items():
+    print(f"{schedule.injected.total():,} faults took effect in {now() - ledger.began:.0f} s")
+    for name in filter((schedule.injected + schedule.ineffective).__contains__, KINDS):
+        ineffective = (
+            f" (and {schedule.ineffective[name]} did not)" if schedule.ineffective[name] else ""
+        )
+        print(f"  {schedule.injected[name]:4} {name}{ineffective}")
+    print(f"{len(ledger.sent):,} values checked, {checker.expected:,} followed from PLC to broker")
+    for why, count in checker.allowed_losses.items():
         print(f"  {count:,} lost to {why}")
     unknown = sum("unknown" in results for results in ledger.results.values())
     print(f"{len(ledger.commands):,} commands, {len(ledger.ran):,} ran, {unknown:,} unknown")
@@ -86,18 +88,22 @@ def _report(plant: Plant, schedule: Schedule, checker: Checker, gauges: Gauges) 
 
 def main() -> int:
     arguments = _arguments()
-    lack = "--no-namespaces" if arguments.no_namespaces else sandbox.enter()
-    kinds = arguments.only or (KINDS_OF_SOAK if arguments.soak else list(KINDS))
-    if lack is not None:
+    namespace_error = "--no-namespaces" if arguments.no_namespaces else sandbox.enter()
+    kinds = arguments.only or (SOAK_KINDS if arguments.soak else list(KINDS))
+    if namespace_error is not None:
         left_out = [name for name in kinds if KINDS[name].needs_namespaces]
         kinds = [name for name in kinds if name not in left_out]
-        print(f"LEFT OUT, for want of namespaces ({lack}): {', '.join(left_out) or 'nothing'}")
+        print(
+            f"LEFT OUT, because there are no namespaces ({namespace_error}): {', '.join(left_out) or 'nothing'}"
+        )
     if not kinds:
         return 2
     folder = Path(tempfile.mkdtemp(prefix="umhpy-chaos-"))
     print(f"seed {arguments.seed}; the logs are in {folder}, and stay if it fails", flush=True)
     try:
-        is_clean = asyncio.run(_run(arguments, kinds, Plant(folder, arguments.seed, lack is None)))
+        is_clean = asyncio.run(
+            _run(arguments, kinds, Plant(folder, arguments.seed, namespace_error is None))
+        )
     except BenchmarkError as error:
         print(error, file=sys.stderr)
         return 2

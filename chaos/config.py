@@ -12,11 +12,11 @@ TOKEN = "only-for-this-run-0123456789"
 BRIDGES = ("press", "oven", "meter", "robot", "saw")
 #: The first is always in the child process. Edits move the second in and out.
 IN_CHILD = ("robot", "saw")
-#: It speaks RTU through a converter.
+#: This bridge uses RTU over TCP.
 SERIAL = "meter"
 OUTPUTS = {"tags": {"format": "tag"}, "batches": {"format": "batch", "version": "3.1.1"}}
 #: The tags that no edit touches. A tag's name ends in its slot.
-STEADY = ("n_0", "n_1")
+STABLE_TAGS = ("n_0", "n_1")
 INTERVAL = 0.1
 
 
@@ -32,7 +32,7 @@ def _bridge(url: str) -> dict[str, Any]:
         "read": {"interval": f"{INTERVAL}s", "publish": "always"},
         "write": {"from": list(OUTPUTS)},
         "tags": {
-            **{name: _tag(slot) for slot, name in enumerate(STEADY)},
+            **{name: _tag(slot) for slot, name in enumerate(STABLE_TAGS)},
             "go": {"address": f"holding:{COMMAND}", "type": "uint32", "write": command},
             "zero": {"address": f"holding:{COMMAND + 2}", "type": "uint32"},
         },
@@ -53,7 +53,7 @@ class Config:
             "api": {"listen": f"{api[0]}:{api[1]}", "token": TOKEN},
             # Small, so that the write-ahead log soon needs room on the disk.
             "store": {"max_size": "8MB"},
-            "workers": {"census": {"type": "census"}},
+            "workers": {"task_counter": {"type": "task_counter"}},
         }
         self._edits = 0
 
@@ -64,10 +64,10 @@ class Config:
         draft.write_text(text[: len(text) // 2] if cut else text)
         draft.replace(self.path)
 
-    def retag(self, bridge: str, chance: random.Random) -> str:
-        """Replaces the tags that come and go, and names one. They shift the steady ones' places."""
+    def replace_tags(self, bridge: str, rng: random.Random) -> str:
+        """Replaces the temporary tags, which shifts the stable ones. Returns one new name."""
         self._edits += 1
-        slots = chance.sample(range(len(STEADY), SLOTS), chance.randint(1, 2))
+        slots = rng.sample(range(len(STABLE_TAGS), SLOTS), rng.randint(1, 2))
         new = {f"e{self._edits}_{slot}": _tag(slot) for slot in slots}
         tags = self.bridges[bridge]["tags"]
         self.bridges[bridge]["tags"] = new | {k: v for k, v in tags.items() if k[0] != "e"}

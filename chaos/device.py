@@ -1,7 +1,7 @@
 """A Modbus PLC, as a process of its own. It needs only the standard library, to start quickly.
 
-Each read of its first block gets a new number, and each value in it says where it belongs. It tells
-on standard output what it does before it does it, and takes its manner from standard input.
+Each read of its first block gets a new number, and each value encodes its PLC and register. It
+reports each action on standard output before doing it, and reads its mode from standard input.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ TIMEOUT = 1.0
 #: The second block: the command's two registers, and two that are always 0.
 COMMAND = 1000
 SLOTS = 32
-#: The manners of a reply that the gateway should take.
+#: The modes whose replies the gateway should accept.
 GOOD = ("proper", "split")
 
 
@@ -39,12 +39,12 @@ def _crc(data: bytes) -> bytes:
     return crc.to_bytes(2, "little")
 
 
-def _tell(*words: object) -> None:
+def _report(*words: object) -> None:
     os.write(1, " ".join(map(str, words)).encode() + b"\n")
 
 
 def _last_arrival(peer: socket.socket) -> float:
-    """By `tcpi_last_data_recv`, which the kernel keeps while this process is frozen."""
+    """Returns when data last arrived. The kernel tracks that even while this process is frozen."""
     (age_ms,) = struct.unpack_from(
         "I", peer.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 56), 52
     )
@@ -53,9 +53,9 @@ def _last_arrival(peer: socket.socket) -> float:
 
 class Device:
     def __init__(self, plc: int, number: int, is_rtu: bool, seed: int) -> None:
-        self.manner = "proper"
+        self.mode = "proper"
         self._plc, self._number, self._is_rtu = plc, number, is_rtu
-        self._chance = random.Random(seed)
+        self._rng = random.Random(seed)
         self._command = bytes(4)
         self._lock = threading.Lock()
         # A late reply amid the pieces of a split one would be garbage that nobody could detect.
@@ -63,43 +63,43 @@ class Device:
 
     def serve(self, peer: socket.socket) -> None:
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        # The gateway sent the request at hand after `before`, as it asks one thing at a time.
+        # The gateway sends one request at a time, so it sent the current one after `before`.
         # The first may have waited out a freeze, and a back-off too, so it counts from its arrival.
         before, open_poll = _last_arrival(peer) - TIMEOUT + 0.3, None
         with peer, contextlib.suppress(OSError, EOFError):
             while True:
                 head, pdu = self._receive(peer)
-                now, manner = time.monotonic(), self.manner
+                now, mode = time.monotonic(), self.mode
                 function, start, count = struct.unpack_from(">BHH", pdu)
                 with self._lock:
-                    reply = self._answer(pdu, now, manner)
+                    reply = self._answer(pdu, now, mode)
                     number = self._number
                 if function == 3 and start < COMMAND:
                     open_poll = number, before
                 elif (function, count) == (3, 4):
-                    if manner in GOOD:
-                        _tell("second", number, now)
-                    # The poll has gone on sooner than a timeout, so its first reply was taken.
+                    if mode in GOOD:
+                        _report("second", number, now)
+                    # The poll continued before a timeout, so its first reply was accepted.
                     if open_poll and now - open_poll[1] < TIMEOUT:
-                        _tell("read", open_poll[0], now)
+                        _report("read", open_poll[0], now)
                     open_poll = None
                 if self._has_more(peer):
                     now, open_poll = 0.0, None
                 before = now
                 with self._sending:
-                    self._send(peer, head, reply, manner)
+                    self._send(peer, head, reply, mode)
 
-    def _answer(self, pdu: bytes, now: float, manner: str) -> bytes:
+    def _answer(self, pdu: bytes, now: float, mode: str) -> bytes:
         function, start, count = struct.unpack_from(">BHH", pdu)
         if function == 16:
             self._command = pdu[6:10]
-            _tell("ran", int.from_bytes(self._command), now)
+            _report("ran", int.from_bytes(self._command), now)
             return pdu[:5]
         if start >= COMMAND:
             block = (self._command + bytes(4))[2 * (start - COMMAND) :]
         else:
             self._number += 1
-            _tell(manner, self._number, now)
+            _report(mode, self._number, now)
             values = [value_of(self._number, self._plc, slot) for slot in range(SLOTS)]
             block = struct.pack(f">{SLOTS}I", *values)[2 * start :]
         return bytes([3, 2 * count]) + block[: 2 * count]
@@ -126,15 +126,15 @@ class Device:
         body = bytes([unit]) + pdu
         return body + _crc(body) if self._is_rtu else head + len(body).to_bytes(4) + body
 
-    def _send(self, peer: socket.socket, head: bytes, pdu: bytes, manner: str) -> None:
-        frame = self._garbage(head, pdu) if manner == "garbage" else self._frame(head, pdu)
-        if manner == "late":
+    def _send(self, peer: socket.socket, head: bytes, pdu: bytes, mode: str) -> None:
+        frame = self._garbage(head, pdu) if mode == "garbage" else self._frame(head, pdu)
+        if mode == "late":
             # Under RTU it must come within the quiet period; see docs/modbus.md.
-            delay = TIMEOUT * self._chance.uniform(1.2, 1.4 if self._is_rtu else 2.5)
+            delay = TIMEOUT * self._rng.uniform(1.2, 1.4 if self._is_rtu else 2.5)
             threading.Timer(delay, self._send_late, [peer, frame]).start()
             return
-        while manner == "split" and len(frame) > 1:
-            cut = self._chance.randrange(1, len(frame))
+        while mode == "split" and len(frame) > 1:
+            cut = self._rng.randrange(1, len(frame))
             peer.sendall(frame[:cut])
             frame = frame[cut:]
             time.sleep(0.003)
@@ -145,13 +145,13 @@ class Device:
             peer.sendall(frame)
 
     def _garbage(self, head: bytes, pdu: bytes) -> bytes:
-        chance, good = self._chance, self._frame(head, pdu)
-        # TCP has no checksum of its own to fail, so there the transaction id is hit.
+        rng, good = self._rng, self._frame(head, pdu)
+        # Modbus TCP has no checksum, so there the bit is flipped in the transaction id.
         flipped = bytearray(good)
-        flipped[chance.randrange(len(good)) if self._is_rtu else 0] ^= 0x40
-        return chance.choice(
+        flipped[rng.randrange(len(good)) if self._is_rtu else 0] ^= 0x40
+        return rng.choice(
             [
-                chance.randbytes(chance.randrange(1, 300)),
+                rng.randbytes(rng.randrange(1, 300)),
                 bytes(flipped),
                 self._frame(head, pdu, unit=9),
                 self._frame(head, bytes([4]) + pdu[1:]),
@@ -171,7 +171,7 @@ def main(host: str, port: str, plc: str, number: str, framing: str, seed: str) -
 
     threading.Thread(target=accept, daemon=True).start()
     for line in sys.stdin:
-        device.manner = line.strip()
+        device.mode = line.strip()
 
 
 if __name__ == "__main__":

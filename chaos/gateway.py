@@ -19,11 +19,11 @@ import h11
 from benchmarks.processes import find_program, free_port
 from chaos.checker import KILL_WINDOW
 from chaos.config import BRIDGES, TOKEN
-from chaos.ledger import STALL, Death, Ledger, Look, Span, now, until
-from chaos.sandbox import Disk, Network, tethered
+from chaos.ledger import STALL, Ledger, Span, StatusSample, Termination, now, until
+from chaos.sandbox import Disk, Network, with_parent_death_signal
 
 _HERE = Path(__file__).parent
-_LOOK_EVERY = 0.2
+_SAMPLE_INTERVAL = 0.2
 # The promise is 5 s.
 _STOP_TIME = 5.0
 
@@ -40,16 +40,23 @@ class Gateway:
     def __init__(self, ledger: Ledger, folder: Path, network: Network, disk: Disk) -> None:
         self.address = (network.gateway, free_port())
         self.log = folder / "gateway.log"
-        #: The reports of the last look, by path. Empty while it does not answer.
+        #: The workers' latest reports, by path. It is empty while the API does not answer.
         self.workers: dict[str, dict[str, Any]] = {}
         self._ledger, self._disk = ledger, disk
-        self._command = [*network.far, sys.executable, "-m", "umhpy", "run", f"{folder}/umhpy.yaml"]
-        self._is_held = False
+        self._command = [
+            *network.gateway_prefix,
+            sys.executable,
+            "-m",
+            "umhpy",
+            "run",
+            f"{folder}/umhpy.yaml",
+        ]
+        self._is_kept_down = False
         self._dropped, self._aside, self._store_seen_at = 0, "", 0.0
-        self._env = os.environ | self._own_clock(folder) | self._census(folder)
+        self._env = os.environ | self._install_clock(folder) | self._install_task_counter(folder)
         self.shift_clock(0)
 
-    def _own_clock(self, folder: Path) -> dict[str, str]:
+    def _install_clock(self, folder: Path) -> dict[str, str]:
         library, shift = folder / "clock.so", folder / "clock"
         gcc = find_program("gcc", "gcc")
         subprocess.run([gcc, "-shared", "-fPIC", "-o", library, _HERE / "clock.c"], check=True)
@@ -59,10 +66,10 @@ class Gateway:
         return {"LD_PRELOAD": str(library), "CHAOS_CLOCK": str(shift)}
 
     @staticmethod
-    def _census(folder: Path) -> dict[str, str]:
-        (about := folder / "census-1.dist-info").mkdir()
-        (about / "METADATA").write_text("Metadata-Version: 2.1\nName: census\nVersion: 1\n")
-        (about / "entry_points.txt").write_text("[umhpy]\ncensus = chaos.census\n")
+    def _install_task_counter(folder: Path) -> dict[str, str]:
+        (about := folder / "task_counter-1.dist-info").mkdir()
+        (about / "METADATA").write_text("Metadata-Version: 2.1\nName: task_counter\nVersion: 1\n")
+        (about / "entry_points.txt").write_text("[umhpy]\ncensus = chaos.task_counter\n")
         return {"PYTHONPATH": f"{folder}:{_HERE.parent}"}
 
     def shift_clock(self, seconds: int) -> None:
@@ -87,27 +94,29 @@ class Gateway:
         with self.log.open("ab") as log:
             log.write(f"--- started at {now() - self._ledger.began:.1f} s\n".encode())
             log.flush()
-            self.process = subprocess.Popen(tethered(*self._command), stderr=log, env=self._env)
+            self.process = subprocess.Popen(
+                with_parent_death_signal(*self._command), stderr=log, env=self._env
+            )
 
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
         if tracebacks := self.log.read_text().count("Traceback"):
-            self._ledger.troubles.append(f"its log has {tracebacks} tracebacks")
+            self._ledger.errors.append(f"its log has {tracebacks} tracebacks")
 
     @contextlib.asynccontextmanager
     async def down(
         self, how: signal.Signals, last: Callable[[], Awaitable[None]] | None = None
     ) -> AsyncIterator[None]:
-        """Ends it with this signal, right after `last`, and starts it again after the block."""
-        process, self._is_held = self.process, True
+        """Sends the signal right after `last()`, and restarts the gateway after the block."""
+        process, self._is_kept_down = self.process, True
         waited = waited_for_cpu(process.pid)
         await asyncio.sleep(KILL_WINDOW)
         if last:
             await last()
         at = now()
         process.send_signal(how)
-        # Left unreaped for now, as its last wait for a core is counted only once that is over.
+        # It is not reaped yet, because its time spent waiting for a core must still be read.
         flags = os.WEXITED | os.WNOWAIT | os.WNOHANG
         await until(
             lambda: process.returncode is not None or os.waitid(os.P_PID, process.pid, flags), 30
@@ -117,22 +126,24 @@ class Gateway:
         code, took, self.workers = process.wait(), now() - at, {}
         if how == signal.SIGKILL:
             # Its child lives a moment longer.
-            self._died(now(), took + KILL_WINDOW + waited, "kill -9")
+            self._record_termination(now(), took + KILL_WINDOW + waited, "kill -9")
         elif code or took - waited - self._ledger.stalled(at, now()) > _STOP_TIME:
-            self._ledger.troubles.append(f"SIGTERM gave exit {code} after {took:.1f} s")
+            self._ledger.errors.append(f"SIGTERM gave exit {code} after {took:.1f} s")
         if self._disk.full_until > at - KILL_WINDOW:
-            self._died(now(), now() - self._disk.full_since + KILL_WINDOW, "an end on a full disk")
+            self._record_termination(
+                now(), now() - self._disk.full_since + KILL_WINDOW, "an end on a full disk"
+            )
         try:
             yield
         finally:
             self.start()
-            self._is_held = False
+            self._is_kept_down = False
 
-    def _died(self, at: float, window: float, why: str) -> None:
-        self._ledger.deaths.append(Death(at, BRIDGES, window, why))
+    def _record_termination(self, at: float, window: float, why: str) -> None:
+        self._ledger.terminations.append(Termination(at, BRIDGES, window, why))
 
     async def request(self, route: str, body: bytes | None = None) -> Any:
-        """The JSON answer, or None if there is none."""
+        """Returns the parsed response, or None if there is none."""
         headers = [("Host", self.address[0]), ("Authorization", f"Bearer {TOKEN}")]
         headers += [("Content-Length", str(len(body or b""))), ("Connection", "close")]
         http = h11.Connection(h11.CLIENT)
@@ -157,19 +168,19 @@ class Gateway:
             is_alive = answer and process.returncode is None
             self.workers = {each["path"]: each for each in answer["workers"]} if is_alive else {}
             green = frozenset(map(sys.intern, filter(self.is_green, self.workers)))
-            ledger.looks.append(Look(asked_at, now(), green))
+            ledger.status_samples.append(StatusSample(asked_at, now(), green))
             if answer and now() - asked_at > STALL:
                 ledger.stalls.append(Span(asked_at, now()))
             self._note_losses(asked_at)
-            if not self._is_held and (code := self.process.poll()) is not None:
+            if not self._is_kept_down and (code := self.process.poll()) is not None:
                 last = self.log.read_text().splitlines()[-1]
-                ledger.troubles.append(
+                ledger.errors.append(
                     f"it exited with {code} at {now() - ledger.began:.1f} s: {last}"
                 )
                 await asyncio.sleep(1)
-                if not self._is_held:
+                if not self._is_kept_down:
                     self.start()
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_SAMPLE_INTERVAL)
 
     def _note_losses(self, asked_at: float) -> None:
         reason = self.reason("store")
@@ -180,7 +191,7 @@ class Gateway:
             self._ledger.losses_shown.append(Span(self._store_seen_at, now()))
         if aside:
             self._aside = aside[1]
-            # As its keeper would.
+            # An operator would remove the damaged file, as the reason says.
             for path in self._disk.path.glob(f"{Path(aside[1]).name}*"):
                 path.unlink()
         elif dropped or self.is_green("store"):

@@ -1,4 +1,4 @@
-"""What was seen from outside the gateway. All times are on the machine's monotonic clock."""
+"""The record of what was observed outside the gateway. All times are on the monotonic clock."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from chaos.device import GOOD
 
 now = time.monotonic
-#: Being held up for longer than this is noted as a stall.
+#: A delay of the checker or the API that is longer than this is recorded as a stall.
 STALL = 0.25
 
 
@@ -22,13 +22,13 @@ class Reply:
 
     at: float
     #: proper, split, late or garbage.
-    manner: str
-    #: When the gateway showed that it had taken it, by going on with the same poll.
+    mode: str
+    #: When the poll's next request arrived, which proves that the gateway accepted this reply.
     read_at: float | None = None
 
     @property
     def is_good(self) -> bool:
-        return self.manner in GOOD
+        return self.mode in GOOD
 
 
 class Sent(NamedTuple):
@@ -42,7 +42,7 @@ class Sent(NamedTuple):
     at: float
 
 
-class Look(NamedTuple):
+class StatusSample(NamedTuple):
     """One answer of the gateway's API."""
 
     asked_at: float
@@ -55,7 +55,7 @@ class Span(NamedTuple):
     end: float
 
 
-class Death(NamedTuple):
+class Termination(NamedTuple):
     at: float
     bridges: tuple[str, ...]
     #: What was read in this many seconds before it may be lost.
@@ -75,29 +75,29 @@ class Ledger:
     )
     #: When each output's broker acknowledged anything at all.
     acks: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
-    #: When it went on after a second's silence, with more than the gateway's sign of life.
+    #: When it acknowledged a message other than `online` after a pause of over a second.
     resumed: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     #: Each command's bridge by its value, how often a PLC ran it, and its results.
     commands: dict[int, str] = field(default_factory=dict)
     ran: Counter[tuple[str, int]] = field(default_factory=Counter)
     results: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
-    looks: list[Look] = field(default_factory=list)
-    deaths: list[Death] = field(default_factory=list)
+    status_samples: list[StatusSample] = field(default_factory=list)
+    terminations: list[Termination] = field(default_factory=list)
     #: When the config of each bridge was being changed, while it ran in the main process.
     edits: dict[str, list[Span]] = field(default_factory=lambda: defaultdict(list))
-    #: When the store was first damaged, and between which looks it owned up to a loss.
+    #: When the store was first damaged, and between which samples it reported a loss.
     damaged_at: float | None = None
     losses_shown: list[Span] = field(default_factory=list)
-    #: From when on the gateway's wall clock was how far ahead of the monotonic one.
+    #: Pairs of a time, and the offset of the gateway's wall clock from then on.
     clocks: list[tuple[float, float]] = field(default_factory=list)
-    #: In the order of their ends.
+    #: They are sorted by their ends.
     stalls: list[Span] = field(default_factory=list)
-    #: What went wrong beside the four invariants, such as a crash.
-    troubles: list[str] = field(default_factory=list)
+    #: Failures other than the four invariants, such as a crash.
+    errors: list[str] = field(default_factory=list)
     began: float = field(default_factory=now)
 
     def stalled(self, start: float, end: float) -> float:
-        """For how much of this time the checker, or the gateway's answer to it, was held up."""
+        """Returns for how many seconds of this period the checker or the API was stalled."""
         total, first = 0.0, bisect_right(self.stalls, start, key=attrgetter("end"))
         for stall in sorted(s for s in self.stalls[first:] if s.start < end):
             total += max(min(stall.end, end) - max(stall.start, start), 0)
@@ -113,7 +113,7 @@ class Ledger:
 
 
 async def until(condition: Callable[[], object], within: float) -> bool:
-    """Whether the condition came true in time."""
+    """Returns whether the condition became true in time."""
     deadline = now() + within
     while not condition():
         if now() > deadline:

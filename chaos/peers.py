@@ -11,8 +11,8 @@ from pathlib import Path
 from benchmarks.processes import find_program, free_port
 from chaos import device
 from chaos.ledger import Ledger, Reply
-from chaos.sandbox import tethered
-from chaos.tap import Tap
+from chaos.mqtt_relay import MqttRelay
+from chaos.sandbox import with_parent_death_signal
 
 
 class Peer:
@@ -43,11 +43,11 @@ class Plc(Peer):
         super().__init__(name, ledger)
         self.url = f"{framing}://{host}:{self.port}"
         self.framing = framing
-        #: How many numbers it has served in each manner.
+        #: How many numbers it has served in each mode.
         self.served = Counter[str]()
         self._arguments = [host, str(self.port), str(index)]
         self._read_at = 0.0
-        self._heard = b""
+        self._partial_line = b""
 
     @property
     def worked_at(self) -> float:
@@ -56,31 +56,31 @@ class Plc(Peer):
     def start(self) -> None:
         number = str(len(self._ledger.replies[self.name]))
         program = [sys.executable, "-I", "-S", device.__file__]
-        command = tethered(*program, *self._arguments, number, self.framing, number)
+        command = with_parent_death_signal(*program, *self._arguments, number, self.framing, number)
         self.process = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self.process.stdout
-        asyncio.get_running_loop().add_reader(self.process.stdout, self._hear)
+        asyncio.get_running_loop().add_reader(self.process.stdout, self._read_reports)
 
-    def behave(self, manner: str) -> None:
+    def set_mode(self, mode: str) -> None:
         assert self.process.stdin
-        self.process.stdin.write(f"{manner}\n".encode())
+        self.process.stdin.write(f"{mode}\n".encode())
 
     def kill(self) -> int:
         code = super().kill()
         assert self.process.stdin
         assert self.process.stdout
         if not self.process.stdout.closed:
-            while self._hear():
+            while self._read_reports():
                 pass
             asyncio.get_running_loop().remove_reader(self.process.stdout)
             self.process.stdin.close()
             self.process.stdout.close()
         return code
 
-    def _hear(self) -> bool:
+    def _read_reports(self) -> bool:
         assert self.process.stdout
         data = os.read(self.process.stdout.fileno(), 1 << 16)
-        *lines, self._heard = (self._heard + data).split(b"\n")
+        *lines, self._partial_line = (self._partial_line + data).split(b"\n")
         replies = self._ledger.replies[self.name]
         for what, number, at in (line.decode().split() for line in lines):
             if what == "ran":
@@ -96,7 +96,7 @@ class Plc(Peer):
 
 
 class Broker(Peer):
-    """mosquitto, behind a tap."""
+    """mosquitto, behind an `MqttRelay`."""
 
     def __init__(self, name: str, ledger: Ledger, host: str, folder: Path) -> None:
         super().__init__(name, ledger)
@@ -116,11 +116,15 @@ class Broker(Peer):
     def start(self) -> None:
         mosquitto = find_program("mosquitto", "mosquitto")
         with self._settings.with_suffix(".log").open("ab") as log:
-            self.process = subprocess.Popen(tethered(mosquitto, "-c", self._settings), stderr=log)
+            self.process = subprocess.Popen(
+                with_parent_death_signal(mosquitto, "-c", self._settings), stderr=log
+            )
 
-    async def tap(self) -> asyncio.Server:
+    async def start_relay(self) -> asyncio.Server:
         return await asyncio.start_server(
-            lambda reader, writer: Tap(self._ledger, self.name).run(reader, writer, self.own_port),
+            lambda reader, writer: MqttRelay(self._ledger, self.name).run(
+                reader, writer, self.own_port
+            ),
             self._host,
             self.port,
         )

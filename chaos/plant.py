@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Coroutine
 from pathlib import Path
 from typing import Any
 
-from chaos.config import BRIDGES, OUTPUTS, SERIAL, STEADY, Config
+from chaos.config import BRIDGES, OUTPUTS, SERIAL, STABLE_TAGS, Config
 from chaos.gateway import Gateway
 from chaos.ledger import Ledger, now, until
 from chaos.peers import Broker, Peer, Plc
@@ -36,7 +36,7 @@ class Plant:
         self.config = Config(folder, self.gateway.address, urls)
         #: Each command so far, as it was first sent.
         self.commands: list[tuple[str, bytes]] = []
-        self.chance = random.Random(seed)
+        self.rng = random.Random(seed)
         self._tasks: set[asyncio.Task[Any]] = set()
 
     @contextlib.asynccontextmanager
@@ -47,29 +47,29 @@ class Plant:
                 peer.start()
                 stack.callback(peer.kill)
             for broker in self.brokers.values():
-                stack.callback((await broker.tap()).close)
+                stack.callback((await broker.start_relay()).close)
             self.config.save()
             self.gateway.start()
             stack.callback(self.gateway.close)
             for work in (self.ledger.watch_for_stalls(), self.gateway.watch(), self._command()):
-                self.beside(work)
+                self.spawn(work)
             try:
                 yield
             finally:
                 for task in self._tasks:
                     task.cancel()
 
-    def beside(self, work: Coroutine[Any, Any, Any]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> None:
         def ended(task: asyncio.Task[Any]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and (error := task.exception()):
-                self.ledger.troubles.append(f"the checker itself failed: {error!r}")
+                self.ledger.errors.append(f"the checker itself failed: {error!r}")
 
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(ended)
 
     async def settle(self) -> float:
-        """Waits until all flows, and returns a time whose values have been overtaken by now."""
+        """Waits until data flows everywhere. Returns a time up to which all values are due."""
         began, ledger = now(), self.ledger
         firsts = {bridge: len(ledger.replies[bridge]) + 1 for bridge in BRIDGES}
 
@@ -81,20 +81,20 @@ class Plant:
                 f"{bridge} to {output}"
                 for output in OUTPUTS
                 for bridge, first in firsts.items()
-                if next(reversed(ledger.acknowledged[output, bridge, STEADY[0]]), 0) <= first
+                if next(reversed(ledger.acknowledged[output, bridge, STABLE_TAGS[0]]), 0) <= first
             ]
 
         if not await until(lambda: not unsettled(), RECOVERY):
-            ledger.troubles.append(f"with no fault left, it does not recover: {unsettled()}")
+            ledger.errors.append(f"with no fault left, it does not recover: {unsettled()}")
         return began
 
     async def _command(self) -> None:
-        chance = self.chance
+        rng = self.rng
         while True:
-            await asyncio.sleep(chance.expovariate(_COMMANDS_A_SECOND))
-            self.command(chance.choice(BRIDGES))
-            if chance.random() < 0.5:
-                self.send(*chance.choice(self.commands[-chance.choice([1, 20, 500]) :]))
+            await asyncio.sleep(rng.expovariate(_COMMANDS_A_SECOND))
+            self.command(rng.choice(BRIDGES))
+            if rng.random() < 0.5:
+                self.send(*rng.choice(self.commands[-rng.choice([1, 20, 500]) :]))
 
     def command(self, bridge: str) -> None:
         value = len(self.commands) + 1
@@ -108,10 +108,10 @@ class Plant:
         self.send(*self.commands[-1])
 
     def send(self, bridge: str, payload: bytes) -> None:
-        """By any of the ways in, and now and then retained."""
-        broker = self.chance.choice([*self.brokers.values(), None])
+        """Sends a command over HTTP or through a random broker, sometimes as retained."""
+        broker = self.rng.choice([*self.brokers.values(), None])
         if broker:
-            retain = self.chance.random() < 0.1
-            self.beside(broker.publish(f"umh/v1/edge1/{bridge}/_write/go", payload, retain=retain))
+            retain = self.rng.random() < 0.1
+            self.spawn(broker.publish(f"umh/v1/edge1/{bridge}/_write/go", payload, retain=retain))
         else:
-            self.beside(self.gateway.request(f"/api/v1/bridges/{bridge}/tags/go/write", payload))
+            self.spawn(self.gateway.request(f"/api/v1/bridges/{bridge}/tags/go/write", payload))

@@ -6,7 +6,7 @@ import shutil
 import signal
 import sqlite3
 
-from chaos.config import BRIDGES, STEADY
+from chaos.config import BRIDGES, STABLE_TAGS
 from chaos.faults import frozen
 from chaos.ledger import until
 from chaos.plant import RECOVERY, Plant
@@ -31,7 +31,9 @@ async def _lose(plant: Plant) -> None:
 
 async def _falsify(plant: Plant) -> None:
     """The backlog's layouts give a tag another name."""
-    await _edit_backlog(plant, f"UPDATE layouts SET json = replace(json, '{STEADY[1]}', 'n_9')")
+    await _edit_backlog(
+        plant, f"UPDATE layouts SET json = replace(json, '{STABLE_TAGS[1]}', 'n_9')"
+    )
 
 
 async def _repeat(plant: Plant) -> None:
@@ -58,14 +60,16 @@ async def _stay_green(plant: Plant) -> None:
     """A bridge waits a minute for a frozen PLC, where the checker was told of a second."""
     bridge, config, ledger = BRIDGES[0], plant.config, plant.ledger
     config.bridges[bridge]["connection"]["timeout"] = "60s"
-    tag = config.retag(bridge, plant.chance)
+    tag = config.replace_tags(bridge, plant.rng)
     config.save()
     await until(lambda: ("tags", bridge, tag) in ledger.acknowledged, RECOVERY)
     await plant.settle()
     with frozen(plant.plcs[bridge].process.pid):
-        since = ledger.looks[-1].at
+        since = ledger.status_samples[-1].at
         await until(
-            lambda: (at := ledger.looks[-1].asked_at) - since - ledger.stalled(since, at) > 3,
+            lambda: (
+                (at := ledger.status_samples[-1].asked_at) - since - ledger.stalled(since, at) > 3
+            ),
             RECOVERY,
         )
 

@@ -1,4 +1,4 @@
-"""Namespaces of the run's own: a network between gateway and peers, and a small disk."""
+"""Isolates a run in namespaces, with a network between gateway and peers, and a small disk."""
 
 import contextlib
 import errno
@@ -13,31 +13,31 @@ from pathlib import Path
 from benchmarks.processes import find_program
 from chaos.ledger import now
 
-_INSIDE = "CHAOS_HAS_NAMESPACES"
-_OWN = ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-# What the run needs of the kernel, tried in namespaces that are thrown away.
+_IN_NAMESPACES = "CHAOS_HAS_NAMESPACES"
+_UNSHARE_FLAGS = ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+# This tries the kernel features that a run needs, in temporary namespaces.
 _PROBE = (
     "ip link add name near type veth peer name far && nft add table ip t && mount -t tmpfs t /mnt"
 )
 
 
 def enter() -> str | None:
-    """Starts this program anew in namespaces of its own. If it cannot, says why."""
-    if os.environ.pop(_INSIDE, None) and os.getppid() == 1:
+    """Restarts this program in new namespaces. If that is not possible, it returns why."""
+    if os.environ.pop(_IN_NAMESPACES, None) and os.getppid() == 1:
         return None
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     for user in (["--map-root-user"], []):
-        unshare = ["unshare", *user, *_OWN]
+        unshare = ["unshare", *user, *_UNSHARE_FLAGS]
         tried = subprocess.run([*unshare, "sh", "-c", _PROBE], capture_output=True, text=True)
         if not tried.returncode:
             # The first process there must reap orphans, which a shell does.
             command = [*unshare, "sh", "-c", '"$@"; exit', "sh", sys.executable, *sys.orig_argv[1:]]
-            os.execvpe("unshare", command, os.environ | {_INSIDE: "1"})
+            os.execvpe("unshare", command, os.environ | {_IN_NAMESPACES: "1"})
     return tried.stderr.strip()
 
 
-def tethered(*command: str | Path) -> list[str | Path]:
-    """The command, made to end with this process."""
+def with_parent_death_signal(*command: str | Path) -> list[str | Path]:
+    """Wraps the command so that it is killed when this process ends."""
     return [find_program("setpriv", "util-linux"), "--pdeathsig", "KILL", *command]
 
 
@@ -50,11 +50,11 @@ def _run(*command: str, script: str | None = None) -> str:
 class Network:
     """The peers are in this process's namespace, and the gateway in another, across a veth pair."""
 
-    def __init__(self, is_own: bool) -> None:
+    def __init__(self, is_isolated: bool) -> None:
         self.peers = self.gateway = "127.0.0.1"
-        #: What a command begins with, to run beside the gateway.
-        self.far: list[str] = []
-        if is_own:
+        #: The prefix that runs a command in the gateway's network namespace.
+        self.gateway_prefix: list[str] = []
+        if is_isolated:
             self._build()
 
     def _build(self) -> None:
@@ -63,10 +63,13 @@ class Network:
         while Path(f"/proc/{holder.pid}/ns/net").samefile("/proc/self/ns/net"):
             time.sleep(0.01)
         self.peers, self.gateway = "192.0.2.1", "192.0.2.2"
-        self.far = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
+        self.gateway_prefix = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
         _run("ip", "link", "add", "name", "near", "type", "veth", "peer", "name", "far")
         _run("ip", "link", "set", "far", "netns", str(holder.pid))
-        for side, name, address in (([], "near", self.peers), (self.far, "far", self.gateway)):
+        for side, name, address in (
+            ([], "near", self.peers),
+            (self.gateway_prefix, "far", self.gateway),
+        ):
             script = f"addr add {address}/24 dev {name}\nlink set {name} up\nlink set lo up\n"
             _run(*side, "ip", "-batch", "-", script=script)
 
@@ -74,7 +77,7 @@ class Network:
     def dropping(self, port: int, percent: int, ways: list[str]) -> Iterator[list[int]]:
         """Drops packets `to` or `from` a peer as they arrive. The list gets their counts."""
         table, counts = f"port{port}", list[int]()
-        sides = [([], "dport") if way == "to" else (self.far, "sport") for way in ways]
+        sides = [([], "dport") if way == "to" else (self.gateway_prefix, "sport") for way in ways]
         for side, end in sides:
             rule = f"tcp {end} {port} numgen random mod 100 <= {percent - 1} counter drop"
             chain = f"chain c {{ type filter hook input priority 0; {rule}; }}"
@@ -91,18 +94,18 @@ class Network:
 class Disk:
     """The gateway's `data_dir`."""
 
-    def __init__(self, path: Path, is_own: bool) -> None:
+    def __init__(self, path: Path, is_isolated: bool) -> None:
         self.path = path
-        #: Since when it is full, or last was.
+        #: The latest period in which the disk was full.
         self.full_since = self.full_until = 0.0
-        self._is_own = is_own
+        self._is_isolated = is_isolated
         path.mkdir()
-        if is_own:
+        if is_isolated:
             _run("mount", "-t", "tmpfs", "-o", "size=48m", "chaos", str(path))
 
     @contextlib.contextmanager
     def full(self) -> Iterator[None]:
-        # With no time for a commit since the last, what waited in memory then still does.
+        # If the store had no time to commit since the last period, that period continues.
         if now() - self.full_until > 0.5:
             self.full_since = now()
         self.full_until = float("inf")
@@ -114,7 +117,7 @@ class Disk:
             self.full_until = now()
 
     def fill(self) -> None:
-        assert self._is_own, "only the run's own disk may be filled"
+        assert self._is_isolated, "only the run's own disk may be filled"
         free = os.statvfs(self.path)
         with (self.path / "filler").open("ab") as filler:
             try:
@@ -126,5 +129,5 @@ class Disk:
                     raise
 
     def close(self) -> None:
-        if self._is_own:
+        if self._is_isolated:
             _run("umount", "--lazy", str(self.path))

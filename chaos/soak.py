@@ -1,4 +1,4 @@
-"""Whether memory, descriptors and tasks stay flat over a long run."""
+"""Checks that memory, descriptors and tasks do not grow over a long run."""
 
 import asyncio
 import contextlib
@@ -12,10 +12,10 @@ from chaos.faults import KINDS
 from chaos.gateway import Gateway
 
 #: A restart would hide a leak.
-KINDS_OF_SOAK = [
+SOAK_KINDS = [
     name
     for name, kind in KINDS.items()
-    if not {"gateway", "child"} & {*kind.targets, *kind.holds.split()}
+    if not {"gateway", "child"} & {*kind.targets, *kind.locks.split()}
 ]
 # How far the median of the last fifth may be above that of the second. The first warms caches up.
 _GROWTH = {"memory in MB": 2.0, "descriptors": 3, "tasks": 10}
@@ -34,7 +34,7 @@ class Gauges:
                     pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
                     samples[who, "memory in MB"].append(pages * os.sysconf("SC_PAGE_SIZE") / 1e6)
                     samples[who, "descriptors"].append(len([*Path(f"/proc/{pid}/fd").iterdir()]))
-            if (tasks := gateway.reason("workers/census")).isdigit():
+            if (tasks := gateway.reason("workers/task_counter")).isdigit():
                 samples["gateway", "tasks"].append(int(tasks))
             await asyncio.sleep(1)
 

@@ -50,7 +50,7 @@ spec:
       securityContext:
         runAsNonRoot: true
         fsGroup: 10001
-        # Else each start would open the token and the private keys to the group.
+        # Otherwise each start would make the token and the private keys readable by the group.
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:
@@ -72,7 +72,7 @@ spec:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
             failureThreshold: 6
-          # Not /readyz: one dead PLC would then take the console away, and hold up an update.
+          # Not /readyz: one dead PLC would make the console unreachable, and block a rollout.
           readinessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5

@@ -80,7 +80,7 @@ def _gateway(job: Job) -> dict[str, object]:
 
 
 def _device(device: int, port: int, interval_ms: int) -> dict[str, object]:
-    # Only a range is read in one request; an entry a tag would cost a request a tag.
+    # Only a range is read in one request. With an entry for each tag, each is a request.
     block = {
         "tag": "t${address}",
         "type": "16uint",

@@ -14,7 +14,7 @@ def _tick_after(now: int, interval: int) -> int:
 
 
 class Plain(ABC):
-    """Who is running and who was woken. The designs differ in how they keep the timers."""
+    """Tracks which keys are running or woken. The subclasses differ in how they keep timers."""
 
     def __init__(self) -> None:
         self._intervals: list[int] = []

@@ -48,7 +48,7 @@ class VersionLog:
 
 
 class VersionOrder:
-    """Each path is filed once, in the order of its last change."""
+    """Each path is stored once, in the order of its last change."""
 
     def __init__(self) -> None:
         self.version = 0

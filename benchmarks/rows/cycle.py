@@ -1,4 +1,4 @@
-"""A full cycle of 10,000 workers, beside as many empty tasks. `cycles.py` has both."""
+"""A full cycle of 10,000 workers, compared with as many empty tasks. `cycles.py` has both."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The state tree's diff, beside the same job in plain Python."""
+"""The state tree's diff, compared with the same job in plain Python."""
 
 import random
 import time

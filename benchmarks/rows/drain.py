@@ -1,4 +1,4 @@
-"""Draining a backlog while polling goes on, beside the broker's own ceiling."""
+"""Draining a backlog while polling goes on, compared with the broker's maximum rate."""
 
 import atexit
 import os
@@ -43,8 +43,8 @@ def _polls(form: str, settings: Settings) -> int:
 
 
 @contextmanager
-def _broker_away(bench: rig.Rig) -> Iterator[None]:
-    """Frozen, not stopped, so that the subscriber is in place the moment that it is back."""
+def _broker_frozen(bench: rig.Rig) -> Iterator[None]:
+    """Freezes the broker. Unlike a restart, that keeps the subscriber connected."""
     bench.broker.server.process.send_signal(signal.SIGSTOP)
     try:
         yield
@@ -54,13 +54,13 @@ def _broker_away(bench: rig.Rig) -> Iterator[None]:
 
 @cache
 def _backlog(form: str, settings: Settings) -> _Backlog:
-    """Has the gateway poll fast with its broker away. Each run gets a copy of the store."""
+    """Builds a backlog by polling fast without a broker. Each run gets a copy of the store."""
     kept, polls, began = ExitStack(), _polls(form, settings), time.monotonic()
     atexit.register(kept.close)
     data = kept.enter_context(workspace()) / DATA
     with (
         rig.set_up(FORMATS[form], [0] * settings.devices, nagle=settings.nagle) as bench,
-        _broker_away(bench),
+        _broker_frozen(bench),
         bench.gateway(_FAST_MS, must_last=False) as gateway,
     ):
         # One poll more of each device, which the stop may cut short.
@@ -74,7 +74,7 @@ def _backlog(form: str, settings: Settings) -> _Backlog:
 
 
 def _wait_for(messages: int, bench: rig.Rig, child: Child, meanwhile: Callable[[], None]) -> None:
-    """Return when so many have come, or none for a while, which the checker then reports."""
+    """Wait until enough messages have arrived, or they stop. The checker reports any gap."""
     child.wait_until(bench.subscriber.has_messages, "deliver a value", rig.START_TIMEOUT)
     count, moved_at = 0, time.monotonic()
     while count < messages and time.monotonic() < moved_at + rig.PATIENCE:
@@ -85,8 +85,8 @@ def _wait_for(messages: int, bench: rig.Rig, child: Child, meanwhile: Callable[[
             count, moved_at = now, time.monotonic()
 
 
-def _pace(delivery: rig.Delivery, messages: int) -> dict[Figure, float]:
-    """From the first message at the subscriber to the last one of the backlog."""
+def _drain_rate(delivery: rig.Delivery, messages: int) -> dict[Figure, float]:
+    """Return the rate from the first to the last message of the backlog at the subscriber."""
     backlog = delivery.arrivals[:messages]
     if len(backlog) < 2:
         raise BenchmarkError("the backlog did not arrive")
@@ -105,8 +105,8 @@ def _ours(form: str, version: str, settings: Settings) -> Sample:
     with ExitStack() as stack:
         bench = stack.enter_context(rig.set_up(contender, backlog.served, nagle=settings.nagle))
         shutil.copytree(backlog.data, bench.home / DATA, copy_function=_copy_to_disk)
-        bench.checker.excuse([polls - 1 for polls in backlog.served])
-        with _broker_away(bench):
+        bench.checker.allow_missing([polls - 1 for polls in backlog.served])
+        with _broker_frozen(bench):
             gateway = stack.enter_context(bench.gateway())
 
             def all_polled() -> bool:
@@ -118,11 +118,11 @@ def _ours(form: str, version: str, settings: Settings) -> Sample:
             opened, usages = time.time(), [meter.usage(pid)]
         _wait_for(messages, bench, gateway, lambda: usages.append(meter.usage(pid)))
         closed = time.time()
-        beat = bench.devices.beat(opened, closed, load.POLL_MS / 1000)
+        poll_timing = bench.devices.poll_timing(opened, closed, load.POLL_MS / 1000)
         delivery = bench.check()
-    if beat is None:
+    if poll_timing is None:
         raise BenchmarkError("the drain took too long to judge its polls: lower --backlog")
-    pace, values = _pace(delivery, messages), delivery.between(opened, closed)
+    pace, values = _drain_rate(delivery, messages), delivery.between(opened, closed)
     first, last, peak = usages[0], usages[-1], max(usage.rss_bytes for usage in usages)
     return Sample(
         {
@@ -131,8 +131,8 @@ def _ours(form: str, version: str, settings: Settings) -> Sample:
             DISK: (last.disk_bytes - first.disk_bytes) / values,
             RSS: peak / 1e6,
             _GROWTH: (peak - first.rss_bytes) / 1e6,
-            POLLS_MISSED: beat.missed,
-            _DELAY: beat.worst_delay * 1000,
+            POLLS_MISSED: poll_timing.missed,
+            _DELAY: poll_timing.worst_delay * 1000,
             **delivery.faults,
         }
     )
@@ -145,7 +145,7 @@ def _copy_to_disk(source: str, target: str) -> None:
 
 
 def _messages(form: str, settings: Settings) -> Iterator[tuple[str, str]]:
-    """What the gateway publishes for the backlog, byte for byte but for the digits of the time."""
+    """What the gateway publishes for the backlog, apart from the digits of the timestamps."""
     head = f'{{"timestamp_ms":{time.time_ns() // 10**6},'
     batch = head + '"values":{' + ",".join(f'"{tag}":%d' for tag in load.TAGS) + "}}"
     for poll in range(_polls(form, settings)):
@@ -164,7 +164,7 @@ def _ceiling(form: str, in_flight: int, settings: Settings) -> Sample:
         publisher.flood(bench.broker, _messages(form, settings), in_flight)
         _wait_for(messages, bench, bench.broker.server, lambda: None)
         delivery = bench.check()
-    return Sample({**_pace(delivery, messages), **delivery.faults})
+    return Sample({**_drain_rate(delivery, messages), **delivery.faults})
 
 
 @cache

@@ -37,7 +37,7 @@ _FIRST_STRIDE = 8
 
 
 class _Search:
-    """Finds a rung at which a gateway keeps up, while it does not at the next."""
+    """Finds a poll interval at which a gateway keeps up, while it does not at the next shorter."""
 
     def __init__(self, contender: Contender) -> None:
         self._contender = contender
@@ -105,7 +105,12 @@ MOST = Row(
     "Most values a second sustained, `batch`",
     (
         Target(
-            RATE, _side(UMHPY_BATCH), 10, (_side(THINGSBOARD),), at_least=True, beside_figure=_PEAK
+            RATE,
+            _side(UMHPY_BATCH),
+            10,
+            (_side(THINGSBOARD),),
+            at_least=True,
+            baseline_figure=_PEAK,
         ),
     ),
 )

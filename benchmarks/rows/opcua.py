@@ -42,7 +42,7 @@ bridges:
 """
 
 
-class _Tally:
+class _ValueChecker:
     """Checks what arrives at the broker against what the server has held."""
 
     def __init__(self, nodes: int, recorder: subscriber.Subscriber, server: Child) -> None:
@@ -102,7 +102,7 @@ def _serving() -> Iterator[tuple[Path, Child, str]]:
         server.check_alive()
 
 
-def _edge(
+def _boundary(
     server: Child, rounds: int, child: Child, settle: Callable[[], None]
 ) -> tuple[float, meter.Usage]:
     """One end of the window, so many rounds from now and after a burst of values has ended."""
@@ -136,8 +136,8 @@ def _bare(settings: Settings) -> Sample:
             client.wait_until(lambda: _last_number(client) > count, "get more values")
             counts.append(_last_number(client))
 
-        opened, before = _edge(server, settings.warmup, client, settle)
-        closed, after = _edge(server, settings.seconds or _SECONDS, client, settle)
+        opened, before = _boundary(server, settings.warmup, client, settle)
+        closed, after = _boundary(server, settings.seconds or _SECONDS, client, settle)
     return Sample(cost(before, after, closed - opened, counts[1] - counts[0]))
 
 
@@ -157,10 +157,10 @@ def _umhpy(settings: Settings) -> Sample:
         def settle() -> None:
             recorder.wait_for_end_of_burst(timeout=2)
 
-        opened, before = _edge(server, settings.warmup, gateway, settle)
+        opened, before = _boundary(server, settings.warmup, gateway, settle)
         first = _last_number(server)
-        closed, after = _edge(server, settings.seconds or _SECONDS, gateway, settle)
-        last, tally = _last_number(server), _Tally(_NODES, recorder, server)
+        closed, after = _boundary(server, settings.seconds or _SECONDS, gateway, settle)
+        last, tally = _last_number(server), _ValueChecker(_NODES, recorder, server)
         tally.update()
         give_up_at = time.monotonic() + PATIENCE
         while tally.missing(first, last) and time.monotonic() < give_up_at:

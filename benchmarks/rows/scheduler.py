@@ -1,4 +1,4 @@
-"""The core's scheduler alone, in virtual time, beside the same job in plain Python."""
+"""The core's scheduler alone, in virtual time, compared with the same job in plain Python."""
 
 import random
 import time

@@ -15,8 +15,8 @@ from pymodbus.client import ModbusTcpClient
 
 from .. import load, publisher, rig
 from ..contenders import umhpy
+from ..percentiles import percentile
 from ..processes import HOST
-from ..ranks import percentile
 from ..row import DUPLICATE, MISSING, Figure, Row, Sample, Settings, Side, Target
 
 _OURS, _BARE = (
@@ -39,7 +39,7 @@ Began = dict[tuple[int, int], int]
 
 
 def _at_random(values: Sequence[int], devices: int, write: Callable[[int, int], None]) -> Began:
-    """Write each value to some device, at moments that owe nothing to the gateway or its polls."""
+    """Write each value to some device, at random times that are independent of the polls."""
     start, seconds = time.monotonic(), math.ceil(len(values) / _A_SECOND)
     moments = sorted(start + random.uniform(0, seconds) for _ in values)
     began = {}
@@ -52,10 +52,10 @@ def _at_random(values: Sequence[int], devices: int, write: Callable[[int, int], 
 
 
 def _times(
-    ranks: dict[float, Figure], began: Began, arrivals: dict[tuple[int, int], list[int]]
+    percentiles: dict[float, Figure], began: Began, arrivals: dict[tuple[int, int], list[int]]
 ) -> dict[Figure, float]:
     taken = sorted((arrivals[key][0] - at) / 1e6 for key, at in began.items() if key in arrivals)
-    return {figure: percentile(taken, share) for share, figure in ranks.items()}
+    return {figure: percentile(taken, share) for share, figure in percentiles.items()}
 
 
 def _measure(form: str, settings: Settings) -> Sample:
@@ -83,16 +83,16 @@ def _measure(form: str, settings: Settings) -> Sample:
 
         time.sleep(settings.warmup)
         opened = time.time()
-        with ThreadPoolExecutor(1) as beside:
-            floor = beside.submit(_at_random, range(writes + 1, 2 * writes + 1), count, bare)
+        with ThreadPoolExecutor(1) as pool:
+            floor = pool.submit(_at_random, range(writes + 1, 2 * writes + 1), count, bare)
             commands = _at_random(range(1, writes + 1), count, command)
         closed = time.time()
-        beat = devices.beat(opened, closed, load.POLL_MS / 1000)
+        poll_timing = devices.poll_timing(opened, closed, load.POLL_MS / 1000)
         give_up_at = time.monotonic() + _DRAIN_PATIENCE
         while commands.keys() - devices.writes().keys() and time.monotonic() < give_up_at:
             time.sleep(0.2)
         due = count * (closed - opened) * 1000 / load.POLL_MS
-        if beat is None or beat.missed > (1 - _LEAST_LOAD) * due:
+        if poll_timing is None or poll_timing.missed > (1 - _LEAST_LOAD) * due:
             raise gateway.error("did not keep up the standard load's polls")
         arrivals = devices.writes()
         if not (arrived := commands.keys() & arrivals.keys()):
@@ -109,7 +109,7 @@ def _measure(form: str, settings: Settings) -> Sample:
 
 def _targets(form: str) -> tuple[Target, ...]:
     side = Side(f"umhpy-{form}, commands", partial(_measure, form), True, umhpy.program)
-    latency = Target(_OURS[0.99], side, 5, (side,), beside_figure=_BARE[0.99], or_under=20)
+    latency = Target(_OURS[0.99], side, 5, (side,), baseline_figure=_BARE[0.99], or_under=20)
     return latency, Target(DUPLICATE, side, 0)
 
 

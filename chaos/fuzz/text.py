@@ -137,14 +137,14 @@ def _config(data: bytes) -> None:
         str(error).encode()
 
 
-def _hiding(data: bytes) -> None:
+def _redaction(data: bytes) -> None:
     try:
         text, redactor = decode(data, "main"), Redactor(b"key")
     except BadConfig:
         return
     shown = redactor.hide(text, [])
     assert PLACEHOLDER.search(text) or redactor.reveal(shown) == text
-    # Whatever else is in a file, a password that it sets is not shown.
+    # A password must be redacted, whatever else the file contains.
     with suppress(BadConfig):
         entry = document.parse(text, "main", str).get("plant")
         if isinstance(entry, dict) and _SECRET in str(entry.get("password")):
@@ -193,7 +193,7 @@ TARGETS = {
     ),
     "config": Target(_config, [_CONFIG]),
     "secret-hiding": Target(
-        _hiding,
+        _redaction,
         [
             f"plant:\n  url: mqtt://me:pw@host\n  password: {_SECRET} # token: old\n".encode(),
             f'a: &a 1\nplant: {{b: *a, "password": \'{_SECRET}\', c: "é"}}\n'.encode(),

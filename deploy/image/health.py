@@ -6,13 +6,13 @@ import sys
 
 
 def urls() -> list[str]:
-    """Where a gateway with its `data_dir` in the volume has said that it listens."""
+    """Returns the URLs that a gateway has recorded in a `data_dir` in the volume."""
     found = []
     for folder, _, files in os.walk("/data"):
         if "api-url" in files:
             with open(f"{folder}/api-url") as file:  # noqa: PTH123
                 found += file.read().split()
-    # On a full disk it cannot say.
+    # On a full disk the gateway cannot record its URL.
     return found or ["http://127.0.0.1:8080"]
 
 

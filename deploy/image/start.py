@@ -25,7 +25,7 @@ def names_a_config(words: list[str]) -> bool:
 
 def prepare() -> None:
     if is_new():
-        # Whole or not at all, also on a full disk.
+        # The file is written atomically, so a full disk leaves no partial config.
         draft = CONFIG.with_name(".starter")
         draft.write_text(STARTER, "utf-8")
         draft.rename(CONFIG)

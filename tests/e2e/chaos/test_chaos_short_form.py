@@ -30,8 +30,8 @@ def chaos(tmp_path):
 
 @pytest.mark.filterwarnings("default:LEFT OUT")
 def test_the_invariants_hold_under_every_kind_of_fault(chaos):
-    done, breached = chaos("--each-once")
-    assert (done.returncode, breached) == (0, set())
+    done, violated = chaos("--each-once")
+    assert (done.returncode, violated) == (0, set())
     left_out = re.search("LEFT OUT.*", done.stdout)
     if left_out:
         warnings.warn(left_out[0], stacklevel=1)
@@ -41,7 +41,7 @@ def test_the_invariants_hold_under_every_kind_of_fault(chaos):
     )
 
 
-def test_each_planted_fault_fails_the_run_and_a_lack_of_namespaces_is_told(chaos):
-    done, breached = chaos("--no-namespaces", "--faults", "0", "--plant", *PLANTED)
-    assert (done.returncode, breached) == (1, set(PLANTED))
+def test_each_planted_fault_fails_the_run_and_missing_namespaces_are_reported(chaos):
+    done, violated = chaos("--no-namespaces", "--faults", "0", "--plant", *PLANTED)
+    assert (done.returncode, violated) == (1, set(PLANTED))
     assert re.search("LEFT OUT.*drop broker packets, drop PLC packets, full disk", done.stdout)

@@ -7,7 +7,7 @@ from umhpy import Running, Snapshot, Verdict, Worker
 from umhpy.plugin import Model, hookimpl
 
 
-class Census(Worker[Any, int]):
+class TaskCounter(Worker[Any, int]):
     settings_model = Model
 
     async def observe(self) -> int:
@@ -20,4 +20,4 @@ class Census(Worker[Any, int]):
 
 @hookimpl
 def umhpy_workers() -> dict[str, type[Worker[Any, Any]]]:
-    return {"census": Census}
+    return {"task_counter": TaskCounter}

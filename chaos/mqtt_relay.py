@@ -1,4 +1,4 @@
-"""A relay before a broker, which notes each PUBLISH and its PUBACK.
+"""A relay in front of a broker, which records each PUBLISH and its PUBACK.
 
 A subscriber would not do: a broker that is killed forgets what it has acknowledged.
 """
@@ -15,7 +15,7 @@ _CONNECT, _PUBLISH, _PUBACK = 1, 3, 4
 
 
 def _varint(data: bytes | bytearray, at: int) -> tuple[int, int]:
-    """The number and where it ends. Raises IndexError if it is not whole."""
+    """Returns the number and where it ends. Raises IndexError if it is incomplete."""
     number = shift = 0
     while True:
         number |= (data[at] & 127) << shift
@@ -46,8 +46,8 @@ async def _relay(
             await sink.drain()
 
 
-class Tap:
-    """On one connection."""
+class MqttRelay:
+    """Relays and records one connection."""
 
     def __init__(self, ledger: Ledger, output: str) -> None:
         self._ledger = ledger
@@ -74,7 +74,7 @@ class Tap:
             try:
                 values = self._values_in(body[2:end].decode(), body[start + size :])
             except (ValueError, KeyError, TypeError):
-                self._ledger.troubles.append(f"{self._output} was sent {body[:300]!r}")
+                self._ledger.errors.append(f"{self._output} was sent {body[:300]!r}")
                 return
             if not body[:end].endswith(b"/online"):
                 self._open[body[end : end + 2]] = values
@@ -84,12 +84,12 @@ class Tap:
         _, _, _, bridge, contract, *rest = topic.split("/")
         if contract not in ("_raw", "_batch", "_write_result") or not payload:
             return []
-        said = json.loads(payload)
+        message = json.loads(payload)
         if contract == "_write_result":
-            self._ledger.results[int(said["id"])].add(said["result"])
+            self._ledger.results[int(message["id"])].add(message["result"])
             return []
-        values = said["values"] if contract == "_batch" else {rest[0]: said["value"]}
-        times, usual = said.get("timestamps_ms", {}), said["timestamp_ms"]
+        values = message["values"] if contract == "_batch" else {rest[0]: message["value"]}
+        times, usual = message.get("timestamps_ms", {}), message["timestamp_ms"]
         return [
             Sent(self._output, bridge, tag, value, times.get(tag, usual), now())
             for tag, value in values.items()
