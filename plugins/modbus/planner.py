@@ -109,7 +109,7 @@ def needs(tags: ModbusTags, name: str) -> tuple[Span, Located, Located | None]:
     if not (power_name := value.tag.scale_tag):
         return value.span, value, None
     if (other := tags.named(power_name)) is None:
-        raise ValueError(f"its scale_tag {power_name} is no tag of this bridge")
+        raise ValueError(f"its scale_tag {power_name} is not a tag of this bridge")
     power = locate(other, tags.settings)
     if TYPES[power.type][0] != "int" or other.scale_tag:
         raise ValueError(f"its scale_tag {power_name} must have a signed type, such as int16")

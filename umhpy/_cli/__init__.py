@@ -1,4 +1,16 @@
-"""The command line. Each command's module is imported only when it runs."""
+"""The `umhpy` command. This module parses the arguments, and calls `main` of the command's module.
+
+- `run` and `demo` start a gateway in this process.
+- `status`, `tail` and `write` talk to a running gateway through `client`.
+- `read` and `browse` connect to one device through `one_shot`, with no gateway running.
+- `init`, `check`, `schema` and `plugins` need only the config and the installed plugins.
+- `plan` is the controller of a plan.
+
+A command's module is imported only when it runs, so that starting stays fast. A command fails by
+raising `Failure` (exit code 1) or `BadInput` (2), which print a message and no traceback. Text from
+devices and users is escaped before it reaches the terminal. Flags, exit codes and `--json` output
+are released.
+"""
 
 import argparse
 import gc
@@ -98,7 +110,7 @@ def main() -> NoReturn:
     except KeyboardInterrupt:
         code = 130
     except BrokenPipeError:
-        # As under `| head`. Python would else complain when it flushes at exit.
+        # As under `| head`. Otherwise Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 0
     sys.exit(code)

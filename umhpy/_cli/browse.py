@@ -1,4 +1,4 @@
-"""`umhpy browse`"""
+"""`umhpy browse`: explores a device. The flags come from the driver's models."""
 
 import argparse
 import json
@@ -106,7 +106,7 @@ def _from_flags(model: type[_ModelT], flags: argparse.Namespace, keys: dict[str,
     for key in model.model_fields:
         if (value := getattr(flags, key, None)) is not None:
             try:
-                # So that a password need not show in the list of processes.
+                # With `${NAME}`, a password does not show in the process list.
                 keys[key] = Environment().expand(value) if isinstance(value, str) else value
             except ValueError as error:
                 raise BadInput(f"{_flag(key)}: {error}") from None
@@ -151,7 +151,7 @@ async def _browse(spec: BridgeSpec, data_dir: Path, options: BaseModel) -> Findi
             print(f"\r{bar} {printable(doing)[:36]}\x1b[K", end="", file=sys.stderr, flush=True)
 
     try:
-        async with one_shot.visiting(spec, data_dir) as device:
+        async with one_shot.connected(spec, data_dir) as device:
             return await device.call(lambda driver: driver.browse(options, progress))
     except TagError as error:
         raise BadInput(sanitize(str(error))) from None

@@ -1,4 +1,4 @@
-"""`umhpy check`"""
+"""`umhpy check`: validates a config, and shows its tags and planned requests."""
 
 import argparse
 import json
@@ -25,7 +25,7 @@ _TIGHT = 0.7
 
 
 def loaded(path: Path, *, as_json: bool, whole: bool = False) -> Config:
-    """With `whole`, an entry whose plugin is broken is a problem too."""
+    """Loads a config or raises BadInput. With `whole`, a broken plugin is an error too."""
     try:
         config = load(Files(path), PluginRegistry())
         if whole and config.unusable:
@@ -51,7 +51,7 @@ def main(arguments: argparse.Namespace) -> int:
             advice[bridge["endpoint"]] = spec.driver.overload_advice
     links = [{"endpoint": name, "load": round(n, 4), "fits": n <= 1} for name, n in loads.items()]
     notes = list(dict.fromkeys(str(n) for spec in config.bridges.values() for n in spec.notes))
-    notes += _idle_patterns(config, [tag["topic"] for each in bridges for tag in each["tags"]])
+    notes += _unmatched_patterns(config, [tag["topic"] for each in bridges for tag in each["tags"]])
     if arguments.json:
         outputs = list(config.outputs)
         print(
@@ -71,14 +71,14 @@ def main(arguments: argparse.Namespace) -> int:
     for note in notes:
         print(f"{paint('note', 'yellow')}: {note}")
     for endpoint, load in loads.items():
-        print(_line_verdict(endpoint, load, advice[endpoint]))
+        print(_describe_load(endpoint, load, advice[endpoint]))
     tags = count(sum(len(bridge["tags"]) for bridge in bridges), "tag")
     parts = f"{count(len(bridges), 'bridge')}, {tags}, {count(len(config.outputs), 'output')}"
     print(paint("ok", "green") + f": {parts}")
     return 0
 
 
-def _idle_patterns(config: Config, topics: list[str]) -> list[str]:
+def _unmatched_patterns(config: Config, topics: list[str]) -> list[str]:
     # Such a device may list more tags than the config has.
     if any(overrides(spec.driver, Driver.discover) for spec in config.bridges.values()):
         return []
@@ -129,7 +129,7 @@ def _conversion(tag: Tag) -> str:
     )
 
 
-def _line_verdict(endpoint: str, load: float, advice: str) -> str:
+def _describe_load(endpoint: str, load: float, advice: str) -> str:
     used = f"{endpoint}: the requests and replies take {load:.0%} of the line's time"
     if load > 1:
         return paint(f"{used}, so it cannot carry them; {advice}", "red")

@@ -21,8 +21,8 @@ from typing import NoReturn
 from umhpy._api import worker as api
 from umhpy._cli import logs
 from umhpy._cli.errors import BadInput, Failure
-from umhpy._cli.run import until_signalled
-from umhpy._cli.status_view import fitted
+from umhpy._cli.run import run_until_signalled
+from umhpy._cli.status_view import fit_tree
 from umhpy._cli.terminal import as_of, paint, shown, table, tree
 from umhpy._gateway.boot import gateway
 from umhpy._gateway.services import Services
@@ -44,7 +44,7 @@ _MARKER_FILE_BY_KEY = {"p": WITHHELD} | {
 
 def main(arguments: argparse.Namespace) -> NoReturn:
     host: str | None = arguments.machines
-    until_signalled(_run_demo if host is None else partial(_run_machines, host))
+    run_until_signalled(_run_demo if host is None else partial(_run_machines, host))
 
 
 async def _run_machines(host: str, stop: asyncio.Event) -> int:
@@ -134,7 +134,7 @@ def _render(services: Services, folder: Path, live: bool) -> list[str]:
     width, height = shutil.get_terminal_size() if live else _PRINTED_SIZE
     above, below = [break_hint, permit_hint, edit_hint, console], ["", *table(values)]
     # Clearing the rest of a line would also erase a character in the last column.
-    workers = fitted(reports, tree, width - 1, height - len(above) - len(below))
+    workers = fit_tree(reports, tree, width - 1, height - len(above) - len(below))
     return [*above, *workers, *below]
 
 

@@ -1,4 +1,4 @@
-"""`umhpy init`"""
+"""`umhpy init`: writes a starter config."""
 
 import argparse
 import shlex
@@ -23,7 +23,7 @@ outputs:
   plant:
     type: mqtt
     url: mqtt://127.0.0.1:1883
-    format: tag            # a message a value; or batch, a message a poll
+    format: tag            # one message per value; or batch, one per poll
     # username: edge1
     # password: ${MQTT_PASSWORD}
 

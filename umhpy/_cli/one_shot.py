@@ -1,4 +1,4 @@
-"""Talking to one device from the command line, with no gateway running."""
+"""Connects to one device from the command line, with no gateway running."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ def run(work: Coroutine[Any, Any, _T]) -> _T:
 
 
 @contextlib.asynccontextmanager
-async def visiting(spec: BridgeSpec, data_dir: Path) -> AsyncIterator[Device]:
+async def connected(spec: BridgeSpec, data_dir: Path) -> AsyncIterator[Device]:
     device = Device(spec, data_dir)
     try:
         async with Links().joined(device) as link:

@@ -1,4 +1,4 @@
-"""`umhpy plugins`"""
+"""`umhpy plugins`: lists the installed plugins, and why any failed to load."""
 
 import argparse
 import json

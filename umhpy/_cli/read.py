@@ -1,4 +1,4 @@
-"""`umhpy read`"""
+"""`umhpy read`: reads a bridge's tags once."""
 
 import argparse
 import json
@@ -37,7 +37,7 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps({"tags": entries, "withheld": withheld}))
     else:
-        print("\n".join(records([_for_people(entry) for entry in entries]) or ["It has no tags."]))
+        print("\n".join(records([_as_row(entry) for entry in entries]) or ["It has no tags."]))
         if withheld:
             print(paint(sanitize(withheld), "red"))
         if differing:
@@ -51,13 +51,13 @@ def main(arguments: argparse.Namespace) -> int:
     return int(bool(bad or differing or withheld))
 
 
-def _for_people(entry: Entry) -> Entry:
+def _as_row(entry: Entry) -> Entry:
     values = {key: shown(entry[key]) for key in ("value", "singly") if entry.get(key) is not None}
     return {key: value for key, value in (entry | values).items() if key != "timestamp_ms"}
 
 
 async def _read(spec: BridgeSpec, data_dir: Path, verify: bool) -> tuple[list[Entry], str | None]:
-    async with one_shot.visiting(spec, data_dir) as device:
+    async with one_shot.connected(spec, data_dir) as device:
         found = DiscoveredTags(spec, {}, None)
         if overrides(spec.driver, Driver.discover):
             found = discovered(spec, await device.call(methodcaller("discover", spec.whole())))
@@ -105,7 +105,7 @@ def _add_raw(spec: BridgeSpec, call: ReadRequest, reply: bytes, entries: list[En
 async def _verify(
     spec: BridgeSpec, call: ReadRequest, device: Device, entries: list[Entry]
 ) -> None:
-    """Reads singly, as a block, and singly again. Only a value that held still can differ."""
+    """Reads singly, as a block, and singly again. Only an unchanged value can differ."""
     tables = []
     for method in ("read_singly", "read", "read_singly"):
         tables.append(table := compile_table(spec, 0))

@@ -1,4 +1,4 @@
-"""`umhpy run`"""
+"""`umhpy run`: runs the gateway until it gets a signal."""
 
 import argparse
 import asyncio
@@ -40,7 +40,7 @@ def main(arguments: argparse.Namespace) -> NoReturn:
             return 2 if isinstance(error, BadConfig) else 1
         return 0
 
-    until_signalled(serve)
+    run_until_signalled(serve)
 
 
 async def _serve(path: Path, stop: asyncio.Event) -> None:
@@ -50,8 +50,8 @@ async def _serve(path: Path, stop: asyncio.Event) -> None:
         gc.freeze()
 
         def pace_collector() -> None:
-            # Each poll under way holds some objects. Were they enough to start a collection, they
-            # would all survive it, and soon have the collector walk everything.
+            # Each running poll holds some objects. If they were enough to start a collection, they
+            # would all survive it and soon cause a full one.
             gc.set_threshold(max(usual, _OBJECTS_A_POLL * len(services.config.bridges)))
 
         usual = gc.get_threshold()[0]
@@ -61,10 +61,10 @@ async def _serve(path: Path, stop: asyncio.Event) -> None:
     log.info("%s has stopped", services.config.name)
 
 
-def until_signalled(work: Callable[[asyncio.Event], Awaitable[int]]) -> NoReturn:
+def run_until_signalled(work: Callable[[asyncio.Event], Awaitable[int]]) -> NoReturn:
     """Runs `work`, whose event is set by SIGTERM or Ctrl-C, and ends the process with its code."""
     faulthandler.enable()
-    # A socket a device, and the usual soft limit is 1,024.
+    # Each device takes a socket, and the usual soft limit is 1,024.
     with suppress(OSError, ValueError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -1,4 +1,4 @@
-"""`umhpy schema`"""
+"""`umhpy schema`: prints the JSON Schema of the config file."""
 
 import argparse
 import json

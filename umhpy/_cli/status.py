@@ -1,4 +1,4 @@
-"""`umhpy status`"""
+"""`umhpy status`: shows the running gateway's workers."""
 
 import argparse
 import json
@@ -16,13 +16,13 @@ _TIMEOUT = 3.0
 def main(arguments: argparse.Namespace) -> int:
     client = Client(arguments)
     if not arguments.watch:
-        text, healthy = _look(client, arguments.json)
+        text, healthy = _fetch(client, arguments.json)
         print(text)
         return 0 if healthy else 1
     shown = None
     while True:
         try:
-            text, _ = _look(client, arguments.json)
+            text, _ = _fetch(client, arguments.json)
         except BadInput:
             raise
         except Failure as failure:
@@ -35,7 +35,7 @@ def main(arguments: argparse.Namespace) -> int:
         time.sleep(1)
 
 
-def _look(client: Client, as_json: bool) -> tuple[str, bool]:
+def _fetch(client: Client, as_json: bool) -> tuple[str, bool]:
     with client.ask("/api/v1/workers", _TIMEOUT) as response:
         answer = response.json()
         # By the gateway's own clock: this machine's may differ.

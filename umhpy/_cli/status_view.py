@@ -1,4 +1,4 @@
-"""Fitting the tree of workers on a small screen, so that each fault's cause can be read whole."""
+"""Fits the worker tree on a small screen, and keeps the cause of each fault readable."""
 
 import re
 import textwrap
@@ -14,10 +14,10 @@ _RAIL_BELOW = str.maketrans("├└─", "│  ")
 _LEAST_ROOM = 20
 
 
-def fitted(
+def fit_tree(
     reports: Reports, draw: Callable[[Reports], list[str]], width: int, height: int
 ) -> list[str]:
-    """Leaves out idle workers, and then the least telling ones until the rest fit.
+    """Leaves out idle workers, and then the least important ones until the rest fit.
 
     `draw` gives a line for each report, depth first, that ends with its reason.
     """

@@ -1,4 +1,4 @@
-"""`umhpy tail`"""
+"""`umhpy tail`: prints values as the running gateway stores them."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Printing for people."""
+"""Colours, tables and the worker tree for terminal output."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from umhpy._util.text import printable
 
 CLEAR = "\x1b[H\x1b[J"
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
-# A sign as well as a colour, for eyes and terminals that have none.
+# Each health has a sign as well as a colour, so that it can be read without colours.
 _HEALTH = {
     "healthy": ("✓", "green"),
     "degraded": ("✗", "red"),
@@ -27,7 +27,7 @@ def paint(text: str, style: str) -> str:
 
 
 def shown(value: object) -> str:
-    """A value as it is published, so that text is seen to be text."""
+    """Formats a value as JSON, so that text can be told from a number."""
     return printable(json.dumps(value, ensure_ascii=False))
 
 
@@ -50,7 +50,7 @@ def records(entries: Sequence[Mapping[str, object]], indent: str = "") -> list[s
 
 
 def as_of(reports: Iterable[Mapping[str, Any]], now_ms: int) -> list[Mapping[str, Any]]:
-    """The reports, with those that have run out made unknown."""
+    """Returns the reports, with the expired ones marked as unknown."""
     unknown = {"state": "unknown", "health": "unknown", "reason": "its last report has run out"}
     return [r if r["valid_until_ms"] >= now_ms else {**r, **unknown} for r in reports]
 

@@ -1,4 +1,4 @@
-"""`umhpy write`"""
+"""`umhpy write`: writes a tag through the running gateway."""
 
 import argparse
 import json
@@ -44,7 +44,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _value(text: str) -> object:
-    """JSON where it is that, and else text."""
+    """Parses the text as JSON, or else returns it as it is."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

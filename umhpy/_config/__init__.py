@@ -1,1 +1,17 @@
-"""Reading the config file into checked, immutable specs."""
+"""Reads the config file, with its includes and tag lists, into validated, immutable specs.
+
+`load` is the entry point. It returns a `Config` (see `specs`), or raises `BadConfig` with every
+problem that it found, each with its file and line.
+
+- `files` reads the bytes, and `yaml/` parses them and expands `${NAME}`. `templates` expands
+  bridges that use a template.
+- `models` has the gateway's own keys, and `plugins` finds the models of drivers, outputs and
+  workers. `validation` runs a model and words its errors.
+- `bridges` and `tags` build each bridge. `tag_list/` reads its CSV and xlsx files.
+- `last_good` keeps a copy to start from while the file is broken. `editing/` saves changes made
+  over HTTP.
+
+This package blocks, so a gateway calls it in a thread. It applies nothing: `_gateway` does that. A
+bridge or output whose keys are unchanged stays the same object, so its workers are not restarted.
+No message shows a secret.
+"""

@@ -19,12 +19,12 @@ CERTIFICATE_FILE = "api-cert.pem"
 class ApiLocation(NamedTuple):
     url: str | None = None
     token: str | None = None
-    #: The one that it serves, if it has TLS.
+    #: The certificate that the API serves, if it uses TLS.
     certificate: str | None = None
 
 
 def find(main: Path) -> ApiLocation:
-    """As the running gateway has noted them."""
+    """Reads the address and token that the running gateway has written to its data folder."""
     for data_dir in last_good.data_dirs(main):
         if url := _text(data_dir / URL_FILE):
             token = _configured_token(main) or _text(data_dir / TOKEN_FILE)

@@ -1,11 +1,11 @@
-"""Checking the bridges, each alone and all together."""
+"""Builds the spec of each bridge, and checks the bridges against each other."""
 
 from typing import Any
 
 from umhpy._config.models import BridgeSettings
 from umhpy._config.problems import Place
 from umhpy._config.specs import BridgeSpec, link_settings
-from umhpy._config.tags import TagGatherer
+from umhpy._config.tags import TagCollector
 from umhpy._config.validation import Validator
 from umhpy._config.yaml.document import Map, locate
 from umhpy._plugin import names
@@ -21,7 +21,7 @@ def build(
     base: str,
     fingerprint: str,
     validator: Validator,
-    gatherer: TagGatherer,
+    collector: TagCollector,
 ) -> BridgeSpec | None:
     path, before = f"bridges.{name}", len(validator.problems)
     settings = validator.validate(BridgeSettings, raw, place, path)
@@ -29,7 +29,7 @@ def build(
     if isinstance(given := raw.get("connection", {}), dict):
         at = locate(raw, ["connection"], place)
         connection = validator.validate(driver.settings_model, given, at, f"{path}.connection")
-    tags, originals, notes = gatherer.gather(raw, path, driver, connection)
+    tags, originals, notes = collector.collect(raw, path, driver, connection)
     try:
         location = settings and (settings.location or names.location(name))
     except ValueError as error:

@@ -25,7 +25,7 @@ def stamp(path: Path) -> Stamp:
 class Files:
     """Reads files by their names relative to the config's folder, and remembers what it read.
 
-    With `copy` it reads from that instead of the disk.
+    If `copy` is given, it reads from that mapping instead of the disk.
     """
 
     def __init__(self, main: Path, copy: Mapping[str, bytes] | None = None) -> None:
@@ -33,7 +33,7 @@ class Files:
         self.folder = main.absolute().parent
         self.copy = copy
         self.contents: dict[str, bytes] = {}
-        #: Those of them that are YAML, in order.
+        #: The names of the YAML files that were read, in order.
         self.documents: dict[str, None] = {}
         #: The names with `*` that were asked for.
         self.patterns: set[str] = set()
@@ -41,10 +41,11 @@ class Files:
         self.stamps: dict[Path, Stamp] = {}
 
     def shown(self, name: str) -> str:
+        """The file's path as messages show it."""
         return os.path.normpath(self.main.parent / name)
 
     def beside(self, place: Place, name: str) -> str:
-        """The name of the file that is called `name` at `place`."""
+        """Resolves `name` relative to the file that mentions it at `place`."""
         folder = os.path.relpath(Path(place.file).parent, self.main.parent)
         return os.path.normpath(Path(folder, name.replace("\\", "/")))
 

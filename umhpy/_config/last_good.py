@@ -23,7 +23,7 @@ def _copy(main: Path, data_dir: Path) -> Path:
 
 
 def _pointer(main: Path) -> Path:
-    """An empty config no longer says where `data_dir` is, so that is noted beside it."""
+    """An empty config no longer says where `data_dir` is, so this file beside it does."""
     return main.with_name(f".{main.name}.data_dir")
 
 
@@ -49,7 +49,7 @@ def _write_if_changed(path: Path, data: bytes) -> None:
 
 
 def data_dirs(main: Path) -> list[Path]:
-    """Where the gateway of this config may keep its data, best guess first. It may be broken."""
+    """The possible data folders of a config, the likeliest first. The config may be broken."""
     found = []
     with contextlib.suppress(OSError, ValueError):
         found.append(_pointer(main).read_text("utf-8"))

@@ -1,4 +1,4 @@
-"""From files to a `Config`, or to all that is wrong with them."""
+"""Loads the config's files into a `Config`, or reports all of their problems."""
 
 import gc
 import hashlib
@@ -15,7 +15,7 @@ from umhpy._config.models import ProcessSettings, RootSettings
 from umhpy._config.plugins import PluginChooser
 from umhpy._config.problems import BadConfig, Place, Problem, suggest
 from umhpy._config.specs import ROOT, BridgeSpec, Config, OutputSpec, WorkerSpec
-from umhpy._config.tags import TagGatherer
+from umhpy._config.tags import TagCollector
 from umhpy._config.templates import Templates
 from umhpy._config.validation import Validator
 from umhpy._config.yaml import document
@@ -36,13 +36,13 @@ def load(
     earlier: Config | None = None,
     environment: Environment | None = None,
 ) -> Config:
-    """Raises BadConfig. Bridges and outputs that are as in `earlier` are taken from it."""
+    """Raises BadConfig. Unchanged bridges and outputs are reused from `earlier`."""
     environment = environment or Environment()
 
     def concealed(problem: Problem) -> Problem:
         return Problem(problem.place, environment.conceal(problem.cause))
 
-    # A long tag list makes millions of objects and no cycles. Looking for some doubles the time.
+    # A long tag list makes millions of objects but no cycles, and collecting doubles the time.
     gc.disable()
     try:
         config = _Loader(files, registry, earlier).load(read_all(files, environment))
@@ -58,7 +58,7 @@ def _fingerprint(*parts: object) -> str:
 
 
 def leaves(values: Iterable[object]) -> Iterator[object]:
-    """The single values in these, through models, mappings and lists."""
+    """Yields every scalar inside these models, mappings and lists."""
     for value in values:
         if isinstance(value, BaseModel | dict):
             yield from leaves(dict(value).values())
@@ -121,7 +121,7 @@ class _Loader:
         devices: list[BridgeSpec],
         workers: dict[str, WorkerSpec],
     ) -> None:
-        """Of the entries that one part of the config names in another."""
+        """Checks that the outputs, bridges and processes that other keys refer to exist."""
 
         def check(given: Iterable[str], known: list[str], cause: str, *path: str) -> None:
             for name in sorted(set(given) - set(known)):
@@ -193,18 +193,21 @@ class _Loader:
 
     def _bridges(self, root: Map, base: str) -> list[BridgeSpec]:
         placed, validator = [], self._validator
-        gatherer, templates = TagGatherer(self._files, validator), Templates(root.get("templates"))
+        collector, templates = (
+            TagCollector(self._files, validator),
+            Templates(root.get("templates")),
+        )
         earlier = self._earlier.bridges if self._earlier else {}
         for typed, name, raw, place in self._section(root, "bridges"):
             try:
                 raw = templates.expand(typed, raw, place)
-                fingerprint = _fingerprint(typed, raw, base, gatherer.digests(raw))
+                fingerprint = _fingerprint(typed, raw, base, collector.digests(raw))
             except BadConfig as error:
                 validator.problems += error.problems
                 continue
             spec = earlier.get(name)
             if spec and spec.fingerprint == fingerprint:
-                gatherer.count(len(spec.tags), place)
+                collector.count(len(spec.tags), place)
                 placed.append((spec, place))
             elif driver := self._plugins.choose("bridges", typed, raw, place):
                 spec = bridges.build(
@@ -215,7 +218,7 @@ class _Loader:
                     base=base,
                     fingerprint=fingerprint,
                     validator=validator,
-                    gatherer=gatherer,
+                    collector=collector,
                 )
                 placed += [(spec, place)] if spec else []
         bridges.check_together(placed, validator)

@@ -59,7 +59,7 @@ _Files = str | list[str]
 
 
 class LimitedToken(Model):
-    """A further token, which can read."""
+    """An additional token, which can read but not edit the config."""
 
     token: _Token = Field(description="What the client sends as its bearer token.")
     write: tuple[_Name, ...] = Field((), description="The bridges that it may write to.")
@@ -82,9 +82,12 @@ class ApiSettings(Model):
     token: _Token | None = Field(
         None, description="Without it, one is made and kept as `token` in `data_dir`."
     )
-    tokens: dict[str, LimitedToken] = Field({}, description="Further tokens, by holder.")
+    tokens: dict[str, LimitedToken] = Field(
+        {}, description="Additional tokens, by the name of their holder."
+    )
     hosts: tuple[Annotated[str, AfterValidator(_host)], ...] = Field(
-        (), description="Its names, beside IP addresses, localhost and the machine's own name."
+        (),
+        description="Its host names, besides IP addresses, localhost and the machine's own name.",
     )
     tls: ApiTls | None = Field(None)
 
@@ -100,7 +103,9 @@ class ApiSettings(Model):
 class StoreSettings(Model):
     """The store of values."""
 
-    max_size: _Size = Field(10**9, description="Past this the oldest data goes, delivered or not.")
+    max_size: _Size = Field(
+        10**9, description="Above this the oldest data is deleted, delivered or not."
+    )
     keep: Duration = Field(86400.0, ge=0, description="How long delivered data stays as history.")
 
 
@@ -160,12 +165,12 @@ class BridgeSettings(Model):
     expect_offline: OfflineHours | None = Field(None)
     tags: _Section = Field({}, description="The tags by name.")
     tags_file: _Files = Field([], description="One or more tag lists: CSV, TSV or xlsx.")
-    template: str | None = Field(None, description="The template whose keys it takes over.")
+    template: str | None = Field(None, description="The template whose keys it inherits.")
     vars: _Section = Field({}, description="The values of the template's `{{ variables }}`.")
 
 
 class RootSettings(Model):
-    """The config file. Keys that begin with `x-` are passed over, to hold YAML anchors."""
+    """The config file. Keys that begin with `x-` are ignored, so they can hold YAML anchors."""
 
     version: Annotated[Literal[1], BeforeValidator(lambda v: 1 if v == "1" else v)] = Field(
         1, description="The version of the config format."
@@ -183,10 +188,10 @@ class RootSettings(Model):
     store: StoreSettings = Field(default_factory=StoreSettings)
     outputs: _Section = Field({}, description="Where values go, by name.")
     bridges: _Section = Field({}, description="The devices, by name.")
-    workers: _Section = Field({}, description="Further workers, by name, each with its `type`.")
+    workers: _Section = Field({}, description="Additional workers, by name, each with its `type`.")
     processes: dict[_Name, ProcessSettings] = Field(
         {}, description="Limits for the child processes that bridges name."
     )
     plans: PlanSettings = Field(default_factory=PlanSettings)
-    templates: _Section = Field({}, description="Keys that like bridges share, by name.")
+    templates: _Section = Field({}, description="Keys that similar bridges share, by name.")
     include: _Files = Field([], description="Files with more bridges, outputs and templates.")

@@ -1,4 +1,4 @@
-"""Finding the plugin that an entry of the config names."""
+"""Finds the plugin that an entry of the config names."""
 
 from typing import Any
 
@@ -18,13 +18,13 @@ _SECTIONS = {
 
 class PluginChooser:
     def __init__(self, registry: PluginRegistry, validator: Validator) -> None:
-        #: By a worker's path. A broken plugin is no fault of the config, so the rest of it runs.
+        #: The entries whose plugin is broken, by worker path. The rest of the config still runs.
         self.unusable: dict[str, Problem] = {}
         self._registry = registry
         self._validator = validator
 
     def choose(self, section: str, name: str, raw: Map, place: Place) -> Any:
-        """The entry's class; or None, with the reason noted."""
+        """Returns the entry's class. If there is none, records why and returns None."""
         kind, key = _SECTIONS[section]
         known, wanted = getattr(self._registry, kind), raw.get(key)
         if isinstance(wanted, str) and wanted.lower() in known:
@@ -37,15 +37,18 @@ class PluginChooser:
         else:
             near = closest(wanted, known)
             cause = f"there is no {wanted}; {cause}" + (f"; did you mean {near}?" if near else "")
-            if why := self._fault(kind, wanted.lower(), None if near else cause):
+            if why := self._plugin_error(kind, wanted.lower(), None if near else cause):
                 problem = Problem(locate(raw, [key], place), f"{section}.{name}.{key}: {why}")
                 self.unusable[f"{section}/{one_segment(name)}"] = problem
                 return None
         self._validator.add_error(locate(raw, [key], place), f"{section}.{name}.{key}", cause)
         return None
 
-    def _fault(self, kind: str, wanted: str, unknown: str | None) -> str | None:
-        """What is wrong with the plugin for `wanted`. With `unknown`, any may be that one."""
+    def _plugin_error(self, kind: str, wanted: str, unknown: str | None) -> str | None:
+        """Says why the plugin for `wanted` is broken.
+
+        If `unknown` is given, any plugin that failed to load may be the one that provides it.
+        """
         if why := self._registry.withheld.get((kind, wanted)):
             return why
         failed = self._registry.failed

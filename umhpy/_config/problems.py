@@ -29,7 +29,7 @@ class Problem(NamedTuple):
 class BadConfig(Exception):
     def __init__(self, *problems: Problem) -> None:
         super().__init__()
-        # A mistake under an anchor is met once for each alias of it.
+        # A mistake under an anchor is found once for each alias of it.
         self.problems = sorted(dict.fromkeys(problems), key=lambda problem: problem.place)
 
     def __str__(self) -> str:
@@ -55,7 +55,7 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The end of a sentence that says that `word` is unknown."""
+    """A hint to follow a message that `word` is unknown: the closest choice, or all of them."""
     choices = list(choices)
     if near := closest(word, choices):
         return f"did you mean {near}?"

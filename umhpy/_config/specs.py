@@ -33,7 +33,7 @@ def topic_of(base: str, contract: str, name: str) -> str:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BridgeSpec:
     name: str
-    #: A digest of all that the bridge is made from.
+    #: A hash of the bridge's keys and tag lists. It changes when they do.
     fingerprint: str
     protocol: str
     driver: type[Driver[Any, Any]]
@@ -46,12 +46,12 @@ class BridgeSpec:
     read: ReadSettings
     write: WriteSettings = field(default_factory=WriteSettings)
     offline: OfflineHours | None
-    #: By mapped name.
+    #: The tags by their mapped name, which is the name as topics spell it.
     tags: dict[str, Tag] = field(repr=False)
     #: The names as they were typed, where mapping has changed them.
     originals: dict[str, str] = field(repr=False)
 
-    #: What was passed over in its tag lists.
+    #: The rows and columns of its tag lists that were ignored.
     notes: tuple[Problem, ...] = ()
 
     @cached_property
@@ -98,7 +98,7 @@ class Config:
     outputs: dict[str, OutputSpec]
     bridges: dict[str, BridgeSpec]
     workers: dict[str, WorkerSpec]
-    #: Each that an active bridge names.
+    #: The child processes that active bridges name.
     processes: dict[str, ProcessSettings]
     plans: PlanSettings
     #: By a worker's path: the entries whose plugin is installed, but cannot be used.
@@ -106,7 +106,7 @@ class Config:
     secrets: frozenset[str]
 
     def desired(self) -> dict[str, str]:
-        """By a worker's path, a text that differs when its part of the config does."""
+        """Maps each worker's path to a text that changes when its part of the config does."""
         # A secret does not show in a repr.
         api, tokens = self.api, [other.token for other in self.api.tokens.values()]
         secrets = hash((api.token, api.tls and api.tls.key_password, *tokens))

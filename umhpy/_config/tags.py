@@ -1,4 +1,4 @@
-"""Gathering and checking a bridge's tags, from the config and from its tag lists."""
+"""Collects and validates a bridge's tags, from the config and from its tag lists."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ from umhpy._plugin.tag import Tag
 MAX_TAGS = 500_000
 
 
-class _Written(NamedTuple):
+class _InlineTag(NamedTuple):
     """A tag in the config itself."""
 
     name: str
@@ -31,24 +31,24 @@ class _Written(NamedTuple):
         return self.path
 
 
-class Gathered(NamedTuple):
+class CollectedTags(NamedTuple):
     tags: dict[str, Tag]
     originals: dict[str, str]
     notes: list[Problem]
 
 
-class TagGatherer:
+class TagCollector:
     def __init__(self, files: Files, validator: Validator) -> None:
         self._files = files
         self._validator = validator
         self._lists: dict[tuple[object, ...], TagList] = {}
         self._digests: dict[str, str] = {}
-        # Like devices have like tags. One object for each saves most of the time and memory.
-        self._known: dict[tuple[object, ...], Tag] = {}
+        # Similar devices have equal tags. Sharing one object saves most of the time and memory.
+        self._validated: dict[tuple[object, ...], Tag] = {}
         self._total = 0
 
     def digests(self, bridge: Map) -> list[str]:
-        """Of the bridge's tag lists. Raises BadConfig."""
+        """Returns a hash of each of the bridge's tag lists. Raises BadConfig."""
         for name, _ in (lists := list(self._list_names(bridge))):
             if name not in self._digests:
                 data = self._files.read(name, bridge.place_of("tags_file"))
@@ -60,15 +60,15 @@ class TagGatherer:
         if self._total > MAX_TAGS:
             raise bad(place, f"a gateway takes {MAX_TAGS:,} tags at most")
 
-    def gather(
+    def collect(
         self,
         bridge: Map,
         path: str,
         driver: type[Driver[Any, Any]],
         connection: ConnectionSettings | None,
-    ) -> Gathered:
-        found = Gathered({}, {}, [])
-        origins: dict[str, _Written | ListedTag] = {}
+    ) -> CollectedTags:
+        found = CollectedTags({}, {}, [])
+        origins: dict[str, _InlineTag | ListedTag] = {}
         for entry in self._entries(bridge, path, driver, connection, found.notes):
             tag = self._tag(driver.tag_model, entry)
             elements = tag.elements() if tag else ()
@@ -89,10 +89,10 @@ class TagGatherer:
                         found.originals[key] = shown
             except ValueError as error:
                 self._validator.add_error(entry.place, entry.where("name"), str(error))
-        faults = dict(driver.check(Tags(connection, found.tags))) if connection else {}
-        if connection and not faults:
-            faults = dict(writable.faults(driver, Tags(connection, found.tags)))
-        for key, cause in faults.items():
+        problems = dict(driver.check(Tags(connection, found.tags))) if connection else {}
+        if connection and not problems:
+            problems = dict(writable.problems(driver, Tags(connection, found.tags)))
+        for key, cause in problems.items():
             self._validator.add_error(origins[key].place, origins[key].where("address"), cause)
         return found
 
@@ -110,11 +110,11 @@ class TagGatherer:
         driver: type[Driver[Any, Any]],
         connection: ConnectionSettings | None,
         notes: list[Problem],
-    ) -> Iterator[_Written | ListedTag]:
+    ) -> Iterator[_InlineTag | ListedTag]:
         if isinstance(tags := bridge.get("tags"), Map):
             for name, keys in tags.items():
                 keys = {"address": keys} if isinstance(keys, str) else keys
-                yield _Written(name, keys, tags.place_of(name), f"{path}.tags.{name}")
+                yield _InlineTag(name, keys, tags.place_of(name), f"{path}.tags.{name}")
         for name, sheet_name in self._list_names(bridge):
             key, shown = (name, sheet_name, driver), self._files.shown(name)
             try:
@@ -134,18 +134,18 @@ class TagGatherer:
             notes += listed.notes
             yield from listed.tags
 
-    def _tag(self, model: type[Tag], entry: _Written | ListedTag) -> Tag | None:
+    def _tag(self, model: type[Tag], entry: _InlineTag | ListedTag) -> Tag | None:
         keys = entry.keys
         try:
             key: tuple[object, ...] = (model, *keys.items())
-            tag = self._known.get(key)
+            tag = self._validated.get(key)
         except (TypeError, AttributeError):
             key = (model, repr(keys))
-            tag = self._known.get(key)
+            tag = self._validated.get(key)
         if not tag:
             where: str | Callable[[str], str] = (
-                entry.path if isinstance(entry, _Written) else entry.where
+                entry.path if isinstance(entry, _InlineTag) else entry.where
             )
             if tag := self._validator.validate(model, keys, entry.place, where):
-                self._known[key] = tag
+                self._validated[key] = tag
         return tag

@@ -1,4 +1,4 @@
-"""Running a model over a part of the file, and wording what it finds."""
+"""Validates a part of the file with a pydantic model, and turns its errors into messages."""
 
 import re
 import typing
@@ -16,11 +16,11 @@ from umhpy._plugin.model import ValidationContext
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
-_STRAY = (
+_STRAY_TEXT = (
     "has stray text; a : needs a space after it, decimals need a point, "
     "and text with a comma needs quotes"
 )
-_WORDS = {
+_MESSAGES = {
     "dict_type": "must be keys with values; check the indentation, and the space after each :",
     "string_type": "must be a single value; put it in quotes if it has brackets",
     "tuple_type": "must be a list, such as [a, b]",
@@ -28,11 +28,11 @@ _WORDS = {
     "float_parsing": "must be a number, with a point for decimals",
     "bool_parsing": "must be true or false",
 }
-_WORDS["model_type"], _WORDS["list_type"] = _WORDS["dict_type"], _WORDS["tuple_type"]
+_MESSAGES["model_type"], _MESSAGES["list_type"] = _MESSAGES["dict_type"], _MESSAGES["tuple_type"]
 
 
 class Validator:
-    """Gathers problems, so that one run reports them all."""
+    """Collects problems, so that one run reports them all."""
 
     def __init__(self, *, files_must_exist: bool = True) -> None:
         self._context = cache(
@@ -46,7 +46,11 @@ class Validator:
     def validate(
         self, model: type[ModelT], data: Any, place: Place, path: str | Callable[[str], str]
     ) -> ModelT | None:
-        """`path` is that of the keys, or a function that says where a key is."""
+        """Returns None if there are problems.
+
+        `path` is the dotted path of `data`, or a function that says where one of its keys comes
+        from.
+        """
         try:
             return model.model_validate(data, context=self._context(place.file))
         except ValidationError as failure:
@@ -60,13 +64,13 @@ class Validator:
         for error in errors:
             if not (error["type"] == "missing" and error["loc"] in meant):
                 cause, steps = _cause(model, error), [str(step) for step in error["loc"]]
-                if cause is _STRAY:
+                if cause is _STRAY_TEXT:
                     # It may be the second half of a password.
                     steps.pop()
                 if isinstance(path, str):
                     where = ".".join(step for step in (path, *steps) if step not in ("", "[key]"))
                 else:
-                    # A rule about several keys is put down to the first that it names.
+                    # An error about several keys is reported at the first key that it names.
                     words = steps or re.findall(r"\w+", cause)
                     where = path(next((word for word in words if word in data), "type"))
                 self.add_error(locate(data, error["loc"], place), where, cause)
@@ -74,13 +78,13 @@ class Validator:
 
 
 def _cause(model: type[BaseModel], error: ErrorDetails) -> str:
-    """Never repeats the value, which may be a secret."""
+    """Words one error. It never repeats the value, which may be a secret."""
     kind, context = error["type"], error.get("ctx", {})
     if kind == "extra_forbidden":
         key = str(error["loc"][-1])
         keys = _keys_beside(model, error["loc"])
         is_stray = ":" in key or (error["input"] is None and not closest(key, keys))
-        return _STRAY if is_stray else f"unknown key; {suggest(key, keys)}"
+        return _STRAY_TEXT if is_stray else f"unknown key; {suggest(key, keys)}"
     if kind == "missing":
         return "is required"
     if error["input"] is None:
@@ -91,7 +95,7 @@ def _cause(model: type[BaseModel], error: ErrorDetails) -> str:
         near = closest(str(error["input"]), re.findall(r"'([^']*)'", context["expected"]))
         expected = context["expected"].replace("'", "")
         return f"must be {expected}" + (f"; did you mean {near}?" if near else "")
-    return _WORDS.get(kind) or re.sub(r"^\w+ should", "must", error["msg"])
+    return _MESSAGES.get(kind) or re.sub(r"^\w+ should", "must", error["msg"])
 
 
 def _keys_beside(model: type[BaseModel], path: Sequence[str | int]) -> list[str]:

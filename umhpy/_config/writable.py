@@ -1,4 +1,4 @@
-"""Checking what tags say under `write`, as far as that is possible without the device."""
+"""Checks the `write` key of tags, as far as that is possible without the device."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,7 @@ from umhpy._plugin.errors import TagError
 from umhpy._util.capabilities import overrides
 
 
-def faults(driver: type[Driver[Any, Any]], tags: Tags[Any, Any]) -> Iterator[tuple[str, str]]:
+def problems(driver: type[Driver[Any, Any]], tags: Tags[Any, Any]) -> Iterator[tuple[str, str]]:
     for name, tag in tags.items():
         try:
             if tag.write:
@@ -23,7 +23,7 @@ def _check(driver: type[Driver[Any, Any]], tags: Tags[Any, Any], name: str) -> N
     if not overrides(driver, Driver.write):
         raise ValueError("its protocol's driver cannot write")
     if rule.verify_tag and tags.named(rule.verify_tag) is None:
-        raise ValueError(f"its verify_tag {rule.verify_tag} is no tag of this bridge")
+        raise ValueError(f"its verify_tag {rule.verify_tag} is not a tag of this bridge")
     try:
         kind = driver.value_type(tags, name)
     except TagError:

@@ -17,7 +17,7 @@ from umhpy._util.capabilities import overrides
 _CALLS = ("connect", "close", "read", "write", "ping", "read_singly", "discover", "browse")
 _Method = Callable[..., Any]
 
-# To the gateway it is a Driver. A type checker would then refuse each plain `def`.
+# At run time it is a Driver. A type checker must not know, or it would refuse each plain `def`.
 if TYPE_CHECKING:
     _Base = DriverBase
 else:
@@ -59,7 +59,7 @@ class BlockingDriver(_Base[SettingsT, TagT]):
         return LinkThread(f"umhpy {type(self).__name__}", device)
 
     if TYPE_CHECKING:
-        # As the author writes them. Driver's docstrings state their contracts.
+        # The methods as a plugin defines them. Driver's docstrings state their contracts.
 
         @abstractmethod
         def connect(self) -> None: ...

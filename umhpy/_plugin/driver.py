@@ -59,7 +59,7 @@ class Reading:
 
 
 class Tags(Mapping[str, TagT], Generic[SettingsT, TagT]):
-    """Some of one bridge's tags, by name, to be read in one call."""
+    """Some of one bridge's tags, by name, that are read in one call of the driver."""
 
     __slots__ = (
         "_tags",
@@ -86,7 +86,7 @@ class Tags(Mapping[str, TagT], Generic[SettingsT, TagT]):
         self.fields: Mapping[str, BlockField] | None = None
         self.timeout = settings.timeout
         self.duration = 0.0
-        #: For a write: on the event loop's clock, when it must no longer be sent.
+        #: For a write: the time on the event loop's clock after which it must not be sent.
         self.expires_at = math.inf
 
     def part(
@@ -98,7 +98,7 @@ class Tags(Mapping[str, TagT], Generic[SettingsT, TagT]):
         timeout: float | None = None,
         duration: float = 0.0,
     ) -> Self:
-        """The named tags as one call. `request` is the driver's own note of what to send.
+        """The named tags as one call. `request` is any object that tells `read` what to send.
 
         With `fields`, `read` may return the reply's bytes and leave decoding to the core.
         `timeout` replaces that of the settings. `duration` is the least time for which the call
@@ -142,7 +142,7 @@ class Sink(Protocol):
         """
 
     def poll(self, names: Iterable[str]) -> None:
-        """Has these tags, and no longer those of an earlier call, polled with `read`."""
+        """Sets the tags that the gateway polls with `read`, replacing any earlier list."""
 
     def lost(self, values: int) -> None:
         """Counts values that are known to have been dropped on the way."""
@@ -155,7 +155,7 @@ class Sink(Protocol):
 class Findings:
     """What `umhpy browse` has found."""
 
-    #: For people, and for `--json`.
+    #: `lines` are printed, and `data` is printed instead under `--json`.
     lines: Sequence[str]
     data: Mapping[str, object]
     #: For `--write`: each tag's keys by its name.
@@ -253,7 +253,7 @@ class Driver(DriverBase[SettingsT, TagT]):
         """Optional: the tags that take the place of configured ones, as only the device knows.
 
         Under a configured name go the names below it, as the device spells them; `()` is the
-        tag itself. One that is left out stays as it is. This is asked on each new link, then
+        tag itself. A tag that is left out stays as it is. This is asked on each new link, then
         every `read.rescan`, and every few seconds while there is a TagError in the answer.
         """
         raise NotImplementedError

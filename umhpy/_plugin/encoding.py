@@ -1,4 +1,4 @@
-"""From a value as people give it to the value on the device. Nothing is clamped or wrapped."""
+"""Converts a value to write into the raw value on the device. Nothing is clamped or wrapped."""
 
 import math
 import re
@@ -10,13 +10,13 @@ from umhpy._plugin.driver import Value
 from umhpy._plugin.tag import Tag, scaling
 from umhpy._plugin.writing import ValueType
 
-# What arithmetic on floats adds to a number that was meant to be whole.
+# The rounding error that is tolerated in a number that should be whole.
 _NOISE = Fraction(1, 10**6)
 _FLOATS = {16: ">e", 32: ">f", 64: ">d"}
 
 
 def typed(text: str, tag: Tag, kind: ValueType | None) -> Value:
-    """What text from the config stands for, under this tag."""
+    """Converts text from the config to a value of the tag's type."""
     if (kind and kind.kind == "text") or (tag.enum and text in tag.enum.values()):
         return text
     if text.lower() in ("true", "false"):
@@ -117,7 +117,7 @@ def _float(raw: Fraction, bits: int) -> Value:
     (stored,) = struct.unpack(_FLOATS[bits], data)
     shortest = BlockField("float", 0, len(data)).decode(data)
     assert isinstance(shortest, float)
-    # Rounding the decimals is a float's nature. Changing a whole number, or losing all, is not.
+    # Rounding decimals is normal for a float. Changing a whole number, or rounding to 0, is not.
     if (raw.denominator == 1 and raw not in (stored, _exact(shortest))) or (raw and not stored):
         raise ValueError(f"a float{bits} cannot hold it; the nearest is {shortest}")
     return shortest

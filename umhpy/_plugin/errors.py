@@ -2,7 +2,7 @@
 
 
 class TagError(Exception):
-    """One tag cannot be read; the rest flow.
+    """One tag cannot be read. The other tags are not affected.
 
     Return it as that tag's result, or raise it when the device does not say which tag it is.
     The request is then halved until the tag is found.
@@ -10,9 +10,9 @@ class TagError(Exception):
 
 
 class DeviceError(Exception):
-    """The device cannot serve us now. Its bridge backs off, and the link stays open.
+    """The device cannot answer now. Its bridge backs off, and the link stays open.
 
-    `offline` says that it may simply be switched off, which `expect_offline` can excuse.
+    `offline` says that it may simply be switched off, which is not a fault during `expect_offline`.
     """
 
     def __init__(self, reason: str, *, offline: bool = False) -> None:

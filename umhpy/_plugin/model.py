@@ -39,7 +39,7 @@ class ValidationContext(NamedTuple):
     """What validators know of the file that they are in."""
 
     folder: Path
-    #: False for the last good copy, which must start even if a file that it names has gone.
+    #: False for the last good copy, which must start even if a file that it names no longer exists.
     files_must_exist: bool = True
 
 

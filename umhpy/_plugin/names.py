@@ -1,4 +1,4 @@
-"""From names as people write them to topic segments. docs/mqtt.md states the rules."""
+"""Maps names as people write them to topic segments. docs/mqtt.md states the rules."""
 
 import re
 import unicodedata
@@ -35,7 +35,7 @@ def mapped(name: str) -> str:
         )
         segments = [_segment(part) for part in name.split(".") if part]
         if not segments:
-            raise ValueError("is no usable name")
+            raise ValueError("is not a usable name")
         name = ".".join(segments)
     if len(name) > MAX_LENGTH:
         raise ValueError(f"is longer than {MAX_LENGTH} characters in a topic")

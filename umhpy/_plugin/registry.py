@@ -1,4 +1,4 @@
-"""Finding the installed plugins."""
+"""Finds and loads the installed plugins."""
 
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
@@ -35,31 +35,31 @@ class PluginRegistry:
         self.workers: dict[str, type[Worker[Any, Any]]] = {}
         self.steps: dict[str, type[Step]] = {}
         self.plugins: list[Plugin] = []
-        #: Those that failed before they could say what they provide.
+        #: The plugins that failed before they could say what they provide.
         self.failed: list[Plugin] = []
         #: By kind and name: why what a plugin offers cannot be used.
         self.withheld: dict[tuple[str, str], str] = {}
         self._owners: dict[tuple[str, str], Plugin] = {}
         # One at a time: pluggy's own loader stops at the first plugin that fails to import.
-        # Ours go first, so that a stranger cannot take their names.
+        # The bundled plugins go first, so that no other plugin can take their names.
         found = entry_points(group=hooks.PROJECT)
         for entry in sorted(found, key=lambda e: (not e.value.startswith("umhpy."), e.name)):
             dist = entry.dist
             plugin = Plugin(entry.name, dist.name if dist else "", dist.version if dist else "")
             self.plugins.append(plugin)
             try:
-                offers = _offers(entry)
+                provided = _provided_classes(entry)
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
                 plugin.error = sanitize(
-                    str(error) if isinstance(error, _Unfit) else describe_exception(error)
+                    str(error) if isinstance(error, _Incompatible) else describe_exception(error)
                 )
                 self.failed.append(plugin)
             else:
-                if not offers:
+                if not provided:
                     plugin.error = "it provides nothing; does each of its hooks have @hookimpl?"
-                for kind, name, cls in offers:
+                for kind, name, cls in provided:
                     self._add(plugin, kind, name, cls)
 
     def _add(self, plugin: Plugin, kind: str, name: str, cls: type) -> None:
@@ -70,29 +70,31 @@ class PluginRegistry:
         elif owner.distribution == hooks.PROJECT:
             plugin.error = f"umhpy itself provides {name}, so this one is not used"
         else:
-            # Which of them a config means, nobody can say.
+            # A config could mean either of them, so neither is used.
             both = f"{owner.distribution} and {plugin.distribution}"
             clash = sanitize(f"both {both} provide {name}; uninstall one of them")
             plugin.error = owner.error = self.withheld[kind, name] = clash
             known.pop(name, None)
 
 
-class _Unfit(Exception):
+class _Incompatible(Exception):
     pass
 
 
-def _offers(entry: EntryPoint) -> list[tuple[str, str, type]]:
+def _provided_classes(entry: EntryPoint) -> list[tuple[str, str, type]]:
     module = entry.load()
     if (needed := getattr(module, "umhpy_api", API)) != API:
-        raise _Unfit(f"it needs version {needed} of the plugin API, and this umhpy has {API}")
+        raise _Incompatible(
+            f"it needs version {needed} of the plugin API, and this umhpy has {API}"
+        )
     manager = pluggy.PluginManager(hooks.PROJECT)
     manager.add_hookspecs(hooks)
     manager.register(module)
-    offers: list[tuple[str, str, type]] = []
+    provided: list[tuple[str, str, type]] = []
     for kind, base in _BASES.items():
         for offered in getattr(manager.hook, f"umhpy_{kind}")():
             for name, cls in offered.items():
                 if not (isinstance(cls, type) and issubclass(cls, base)):
-                    raise _Unfit(f"its {name} is no subclass of {base.__name__}")
-                offers.append((kind, name.lower(), cls))
-    return offers
+                    raise _Incompatible(f"its {name} is not a subclass of {base.__name__}")
+                provided.append((kind, name.lower(), cls))
+    return provided

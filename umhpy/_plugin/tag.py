@@ -37,7 +37,7 @@ class Tag(Model):
     scale: Exact | None = Field(None, description="The value is raw × scale + offset.")
     offset: Exact | None = Field(None, description="Added after scaling.")
     raw_range: tuple[Exact, Exact] | None = Field(
-        None, description="Two raw values, which are mapped in a line onto `scaled_range`."
+        None, description="Two raw values, which are mapped linearly onto `scaled_range`."
     )
     scaled_range: tuple[Exact, Exact] | None = Field(
         None, description="What the two values of `raw_range` stand for."
@@ -51,8 +51,8 @@ class Tag(Model):
     deadband: float = Field(
         0, ge=0, description="A change is published only if it is larger, in scaled units."
     )
-    interval: PollInterval | None = Field(None, description="In place of the bridge's interval.")
-    contract: Contract | None = Field(None, description="In place of the bridge's contract.")
+    interval: PollInterval | None = Field(None, description="Overrides the bridge's interval.")
+    contract: Contract | None = Field(None, description="Overrides the bridge's contract.")
     write: WriteRule | None = Field(None)
     unit: str = Field("", max_length=100, description="The engineering unit, for display.")
     description: str = Field("", max_length=2000, description="For display.")

@@ -13,14 +13,14 @@ from umhpy._util.errors import describe_exception
 
 log = logging.getLogger("umhpy")
 
-# A thread cannot be killed, so a library that hangs on each new link must be denied links.
-_MOST_STUCK = 3
+# A thread cannot be killed, so no new link is opened once this many are stuck on one device.
+_MAX_STUCK = 3
 # How long closing waits for a call that is still running.
 _GRACE = 0.2
 
 _Job = tuple[Callable[[], Any], asyncio.Future[Any]]
 # The threads of closed links that may not have ended yet, by their device.
-_left_behind: list[tuple[object, list[threading.Thread]]] = []
+_closed_threads: list[tuple[object, list[threading.Thread]]] = []
 
 
 class LinkThread:
@@ -29,7 +29,7 @@ class LinkThread:
     def __init__(self, name: str, device: object) -> None:
         self._loop = asyncio.get_running_loop()
         self._device = device
-        self._turn = asyncio.Lock()
+        self._busy = asyncio.Lock()
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self._closed: asyncio.Future[None] | None = None
@@ -43,24 +43,24 @@ class LinkThread:
         if not (self._thread.ident or self._closed):
             self._start()
         # Released when the thread is done, which may be long after the caller has given up.
-        await self._turn.acquire()
+        await self._busy.acquire()
         if self._why_unusable:
-            self._turn.release()
+            self._busy.release()
             raise LinkError(self._why_unusable)
         result = self._loop.create_future()
         self._jobs.put((work, result))
         return await result
 
     async def close(self, close: Callable[[], None], interrupt: Callable[[], None]) -> None:
-        """`close` is the thread's last call, however late, and even if this is cancelled."""
+        """Queues `close` as the thread's last call. It runs even if this is cancelled."""
         if self._closed:
             return
         self._closed, self._why_unusable = self._loop.create_future(), "the link was closed"
         if not self._thread.ident:
             return
-        threads, is_busy = [self._thread], self._turn.locked()
-        _forget_the_ended()
-        _left_behind.append((self._device, threads))
+        threads, is_busy = [self._thread], self._busy.locked()
+        _forget_finished_threads()
+        _closed_threads.append((self._device, threads))
         if is_busy:
             threads.append(
                 threading.Thread(target=self._interrupt, args=(interrupt, close), daemon=True)
@@ -72,10 +72,10 @@ class LinkThread:
             await asyncio.wait_for(self._closed, _GRACE if is_busy else None)
 
     def _start(self) -> None:
-        _forget_the_ended()
-        if sum(device == self._device for device, _ in _left_behind) >= _MOST_STUCK:
+        _forget_finished_threads()
+        if sum(device == self._device for device, _ in _closed_threads) >= _MAX_STUCK:
             raise LinkError(
-                f"its driver is stuck in calls on {_MOST_STUCK} earlier links; "
+                f"its driver is stuck in calls on {_MAX_STUCK} earlier links; "
                 "unless one of them returns, the gateway must be restarted"
             )
         self._thread.start()
@@ -86,7 +86,7 @@ class LinkThread:
         except Exception as error:
             log.debug("interrupting a call failed: %s", describe_exception(error))
         finally:
-            # Only now, or `close` could free what `interrupt` is using.
+            # This comes last, or `close` could free what `interrupt` is using.
             assert self._closed
             self._jobs.put((close, self._closed))
 
@@ -95,7 +95,7 @@ class LinkThread:
             pass
 
     def _run(self, work: Callable[[], Any], result: asyncio.Future[Any]) -> bool:
-        """Tells whether more may come."""
+        """Runs one call on the thread, and returns False if it was the last."""
         is_last, value = result is self._closed, None
         failure: Exception | None = None
         try:
@@ -104,7 +104,7 @@ class LinkThread:
         except (TagError, DeviceError, ConfigError) as error:
             failure = error
         except BaseException as error:
-            # Nobody knows whether a reply is still on its way, to be taken for the next.
+            # A reply may still be on its way, and could be mistaken for that of the next call.
             self._why_unusable = self._why_unusable or "an earlier request got no proper reply"
             if isinstance(error, Exception) and not isinstance(error, StopIteration):
                 failure = error
@@ -117,7 +117,7 @@ class LinkThread:
 
     def _finish(self, result: asyncio.Future[Any], value: object, error: Exception | None) -> None:
         if result is not self._closed:
-            self._turn.release()
+            self._busy.release()
         if result.done():
             return
         if error:
@@ -126,5 +126,5 @@ class LinkThread:
             result.set_result(value)
 
 
-def _forget_the_ended() -> None:
-    _left_behind[:] = [left for left in _left_behind if any(t.is_alive() for t in left[1])]
+def _forget_finished_threads() -> None:
+    _closed_threads[:] = [left for left in _closed_threads if any(t.is_alive() for t in left[1])]

@@ -200,7 +200,7 @@ def test_a_broken_file_hides_its_secrets_and_can_be_mended(editor, tmp_path):
     (tmp_path / MAIN).write_text(broken)
     assert [secret for secret in SECRETS if secret in editor().text(MAIN)] == []
     (tmp_path / MAIN).write_text(LOCAL.replace("name: edge1", "\tname: edge1", 1))
-    with pytest.raises(CannotEdit, match="mend that first"):
+    with pytest.raises(CannotEdit, match="fix that first"):
         editor().set_state("press", "stopped")
     editor().save(MAIN, editor().text(MAIN).replace("\t", ""), editor().version(MAIN))
     assert (tmp_path / MAIN).read_text() == LOCAL

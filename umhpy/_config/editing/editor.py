@@ -1,4 +1,4 @@
-"""Showing, checking and saving the config's YAML files."""
+"""Shows, checks and saves the config's YAML files."""
 
 import codecs
 import contextlib
@@ -42,12 +42,15 @@ class Saved(NamedTuple):
     file: str
     version: str
     changes: list[ConfigChange]
-    #: The id under which the text that it has replaced is kept, if it has changed the file.
+    #: The id of the kept version with the old text, or None if the save changed nothing.
     replaced: int | None
 
 
 class Editor:
-    """The files as they are now. Its methods raise CannotEdit, and BadConfig about a new text."""
+    """Edits the files as they were when it was created.
+
+    Its methods raise CannotEdit, and BadConfig if a new text is invalid.
+    """
 
     def __init__(
         self, main: Path, registry: PluginRegistry, running: Config, data_dir: Path
@@ -55,22 +58,22 @@ class Editor:
         self.versions = Versions(data_dir)
         self._redactor = Redactor(self.versions.key())
         self._registry = registry
-        self._running = self._local = running
+        self._running = self._saved = running
         self._files = files = Files(main)
         with contextlib.suppress(BadConfig):
-            self._local = load(files, registry, running)
+            self._saved = load(files, registry, running)
         retired = (secret for version in self.versions.all() for secret in version.secrets)
-        self._secrets = running.secrets.union(self._local.secrets, retired)
-        self._hidden: dict[bytes, str] = {}
-        # While a file is broken, the last good copy says what the local config names.
-        self._good = last_good.find(main) if self._local is running else None
-        if self._good and self._good.copy:
+        self._secrets = running.secrets.union(self._saved.secrets, retired)
+        self._redacted: dict[bytes, str] = {}
+        # While a file is broken, the last good copy says which files the config may use.
+        self._last_good = last_good.find(main) if self._saved is running else None
+        if self._last_good and self._last_good.copy:
             with contextlib.suppress(BadConfig):
-                read_all(self._good, Environment(strict=False))
-            files.patterns |= self._good.patterns
-            for name in self._good.copy:
+                read_all(self._last_good, Environment(strict=False))
+            files.patterns |= self._last_good.patterns
+            for name in self._last_good.copy:
                 with contextlib.suppress(BadConfig):
-                    (files.read_document if name in self._good.documents else files.read)(name)
+                    (files.read_document if name in self._last_good.documents else files.read)(name)
 
     def is_current(self, running: Config) -> bool:
         stamps = self._files.stamps.items()
@@ -82,7 +85,7 @@ class Editor:
         return list(self._files.documents)
 
     def text(self, file: str) -> str:
-        """With placeholders for its secrets."""
+        """Returns the file's text, with placeholders for its secrets."""
         return self._shown(self._data(file), file)
 
     def version(self, file: str) -> str:
@@ -105,9 +108,9 @@ class Editor:
         return self._write(file, self._encoded(file, real), self._changes(config))
 
     def set_state(self, bridge: str, state: str) -> None:
-        if self._local is self._running:
-            raise CannotEdit("conflict", "the saved config has a problem; mend that first")
-        if not (spec := self._local.bridges.get(bridge)):
+        if self._saved is self._running:
+            raise CannotEdit("conflict", "the saved config has a problem; fix that first")
+        if not (spec := self._saved.bridges.get(bridge)):
             raise CannotEdit("unknown", "there is no such bridge")
         if spec.active == (state == "active"):
             return
@@ -115,11 +118,12 @@ class Editor:
             if text := with_state(decode(self._data(file), file), bridge, state):
                 new = self._load(file, text)
                 others = [(name, b.active) for name, b in new.bridges.items() if name != bridge]
-                if all(self._local.bridges[name].active == active for name, active in others):
+                if all(self._saved.bridges[name].active == active for name, active in others):
                     self._write(file, self._encoded(file, text), [])
                     return
         raise CannotEdit(
-            "conflict", "an anchor or a variable is in the way; edit the config instead"
+            "conflict",
+            "the bridge's state comes from an anchor or a variable; edit the config instead",
         )
 
     def undo(self, saved: Saved) -> None:
@@ -145,15 +149,15 @@ class Editor:
             raise CannotEdit(
                 "too large", f"{file} is larger than 1 MiB; {remote_edit_policy.ON_THE_GATEWAY}"
             )
-        return self._hide(data)
+        return self._redact(data)
 
-    def _hide(self, data: bytes) -> str:
-        if data not in self._hidden:
-            self._hidden[data] = self._redactor.hide(_readable(data), self._secrets)
-        return self._hidden[data]
+    def _redact(self, data: bytes) -> str:
+        if data not in self._redacted:
+            self._redacted[data] = self._redactor.hide(_readable(data), self._secrets)
+        return self._redacted[data]
 
     def _texts(self, files: Files) -> dict[str, str]:
-        return {files.shown(file): self._hide(files.contents[file]) for file in files.documents}
+        return {files.shown(file): self._redact(files.contents[file]) for file in files.documents}
 
     def _checked(self, file: str, text: str) -> tuple[str, Config]:
         """The text with its secrets put back, and the config that it makes."""
@@ -166,40 +170,47 @@ class Editor:
             set[remote_edit_policy.Use](),
             dict[str, str](),
         )
-        for files in filter(None, [self._good, self._files]):
+        for files in filter(None, [self._last_good, self._files]):
             with contextlib.suppress(BadConfig):
                 others = self._texts(files)
                 local.update(use for use, _ in remote_edit_policy.uses(others))
         if set(PLACEHOLDER.findall(text)) - self._redactor.hidden.keys():
             for version in self.versions.all():
                 self.text_of(version)
-        self._refuse(shown, text, set(PLACEHOLDER.findall(text)) - self._redactor.hidden.keys())
+        self._reject_placeholders(
+            shown, text, set(PLACEHOLDER.findall(text)) - self._redactor.hidden.keys()
+        )
         variables = {use.name for use in local}
         remote_edit_policy.check_uses(others | {shown: text}, local, variables)
         real = self._redactor.reveal(text)
         config = self._load(file, real, Environment(only=variables))
-        # Else a secret could be moved to a comment, and be read from there afterwards.
+        # Otherwise a secret could be moved to a comment, and be read from there afterwards.
         still_hidden = Counter(PLACEHOLDER.findall(self._redactor.hide(real, self._secrets)))
-        self._refuse(shown, text, set(Counter(PLACEHOLDER.findall(text)) - still_hidden))
+        self._reject_placeholders(
+            shown, text, set(Counter(PLACEHOLDER.findall(text)) - still_hidden)
+        )
         top = parse(text, shown, str)
-        remote_edit_policy.check_powers(
-            config, self._local, {key: top.place_of(key) for key in top}, top.place
+        remote_edit_policy.check_restricted_keys(
+            config, self._saved, {key: top.place_of(key) for key in top}, top.place
         )
         return real, config
 
-    def _refuse(self, shown: str, text: str, placeholders: set[str]) -> None:
+    def _reject_placeholders(self, shown: str, text: str, placeholders: set[str]) -> None:
         for name in sorted(placeholders):
             place = Place(shown, text.count("\n", 0, text.index(name)) + 1)
-            raise bad(place, f"{name} stands for no secret that can be kept so; type the value")
+            raise bad(
+                place,
+                f"{name} is not the placeholder of a secret that can be kept here; type the value",
+            )
 
     def _load(self, file: str, text: str, environment: Environment | None = None) -> Config:
         known = remote_edit_policy.KnownFiles(self._files, {file: text.encode()})
         try:
-            config = load(known, self._registry, self._local, environment)
+            config = load(known, self._registry, self._saved, environment)
         except BadConfig as error:
             problems = (Problem(p.place, self._redactor.conceal(p.cause)) for p in error.problems)
             raise BadConfig(*problems) from None
-        if new := [p for path, p in config.unusable.items() if path not in self._local.unusable]:
+        if new := [p for path, p in config.unusable.items() if path not in self._saved.unusable]:
             raise BadConfig(*new)
         return config
 
@@ -212,7 +223,7 @@ class Editor:
         return changes
 
     def _encoded(self, file: str, text: str) -> bytes:
-        """As UTF-8, with the line ends and the mark that the file has."""
+        """Encodes as UTF-8, with the file's present line endings and byte order mark."""
         old = self._data(file)
         mark = codecs.BOM_UTF8 * old.startswith(codecs.BOM_UTF8)
         return mark + text.replace("\n", "\r\n" if b"\r\n" in old else "\n").encode()
@@ -221,7 +232,8 @@ class Editor:
         old, path, replaced = self._data(file), self._path(file), None
         if data != old:
             texts = [_readable(self._files.contents[name]) for name in self.files]
-            # Only those that are typed out: none from the environment may reach the disk.
+            # Keep only secrets that are written in a file: none from the environment may reach the
+            # disk.
             typed = [secret for secret in self._secrets if any(secret in text for text in texts)]
             try:
                 replaced = self.versions.keep(file, old, typed)
@@ -232,7 +244,7 @@ class Editor:
 
 
 def _readable(data: bytes) -> str:
-    """A file with a stray byte can still be shown, and mended."""
+    """A file with a stray byte can still be shown, and then fixed."""
     try:
         return decode(data, "")
     except BadConfig:
@@ -244,7 +256,7 @@ def _changed_meanwhile(file: str) -> CannotEdit:
 
 
 def replace_file(path: Path, old: bytes, new: bytes) -> None:
-    """In one step, with the file's owner and mode, and only if it still holds `old`."""
+    """Replaces a file atomically if it still holds `old`, and keeps its owner and mode."""
     partial = path.with_name(f".{path.name}.partial")
     if not os.access(path, os.W_OK):
         raise PermissionError("it is read-only")

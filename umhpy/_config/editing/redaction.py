@@ -1,6 +1,6 @@
-"""Putting placeholders for the secrets in a file's text, and the secrets back.
+"""Replaces the secrets in a file's text with placeholders, and puts them back.
 
-Secrets are found by where they stand, since hiding a name that equals one would give it away.
+Secrets are found by their position, since hiding a name that equals one would give it away.
 """
 
 import hmac
@@ -22,9 +22,9 @@ _VALUE = (
 _FLAGS = re.IGNORECASE | re.MULTILINE
 _AFTER_KEY = re.compile(rf"{SECRET_KEY}[\"']?[ \t]*[:=][ \t\xa0]*(?:&\w+ +)?{_VALUE}", _FLAGS)
 # What YAML does not take for text, though it was meant as a password.
-_NO_SCALAR = re.compile(rf"[ \t]*(?=[!&\[]|#\S|\{{[^:\n]*\}}){_VALUE}", _FLAGS)
+_NOT_A_SCALAR = re.compile(rf"[ \t]*(?=[!&\[]|#\S|\{{[^:\n]*\}}){_VALUE}", _FLAGS)
 _IN_TEXT = re.compile(rf"://[^\s/:@]*:(\S+)@|--[\w-]*{SECRET_KEY}[ =]+([^\s\"',\]]+)", _FLAGS)
-_NO_SECRET = re.compile(r"[\"']?(?:\$\{\w+(?::-)?\}?|\{\{ *\w+ *\}\}|~|null|\*\w+)?[\"']?\s*")
+_NOT_A_SECRET = re.compile(r"[\"']?(?:\$\{\w+(?::-)?\}?|\{\{ *\w+ *\}\}|~|null|\*\w+)?[\"']?\s*")
 _OPENING = (
     yaml.BlockMappingStartToken,
     yaml.FlowMappingStartToken,
@@ -50,7 +50,7 @@ class Redactor:
     def hide(self, text: str, secrets: Collection[str]) -> str:
         """The known `secrets` are also looked for in comments, anchors and `vars`."""
         pieces, done = [], 0
-        for start, end in _merged(_Search(text, secrets).spans()):
+        for start, end in _merged(_SecretSearch(text, secrets).spans()):
             secret = text[start:end].rstrip()
             placeholder = f"hidden-{self.digest(secret.encode())}"
             self.hidden[placeholder] = secret
@@ -69,12 +69,12 @@ class Redactor:
 
 
 @dataclass
-class _Search:
+class _SecretSearch:
     text: str
     secrets: Collection[str]
     _found: list[Span] = field(default_factory=list)
-    #: The comments, or all of a text that is no YAML. No model says what is secret there.
-    _unknown: list[Span] = field(default_factory=list)
+    #: The comments, or the whole text if it is not YAML. These are searched by pattern.
+    _unstructured: list[Span] = field(default_factory=list)
     _anchored: dict[str, Span] = field(default_factory=dict)
     _done: int = 0
 
@@ -85,23 +85,25 @@ class _Search:
             # An unclosed quote may still give tokens.
             deque(yaml.parse(text, LOADER), maxlen=0)
         except (yaml.YAMLError, ValueError):
-            self._unknown = [(0, len(text))]
+            self._unstructured = [(0, len(text))]
         long = [re.escape(secret) for secret in self.secrets if len(secret) >= SHORTEST_SECRET]
         known = re.compile(rf"(?<!\w)({'|'.join(sorted(long, key=len, reverse=True))})(?!\w)")
         patterns = [_AFTER_KEY, known] if long else [_AFTER_KEY]
-        finds = [f for span in self._unknown for p in patterns for f in p.finditer(text, *span)]
+        finds = [
+            f for span in self._unstructured for p in patterns for f in p.finditer(text, *span)
+        ]
         self._found += (f.span(f.lastindex or 0) for f in (*finds, *_IN_TEXT.finditer(text)))
-        return (span for span in self._found if not _NO_SECRET.fullmatch(text, *span))
+        return (span for span in self._found if not _NOT_A_SECRET.fullmatch(text, *span))
 
     def _scan(self) -> None:
         path: list[str] = []
         key = last = anchor = ""
         # Where the value of a secret's key begins, until it is known to be a scalar.
-        awaited: int | None = None
+        secret_at: int | None = None
         for token in yaml.scan(self.text, LOADER):
             start, end = span = token.start_mark.index, token.end_mark.index
             if start > self._done + 1 and "#" in self.text[self._done : start]:
-                self._unknown.append((self._done, start))
+                self._unstructured.append((self._done, start))
             self._done = max(self._done, end)
             if isinstance(token, yaml.AnchorToken):
                 anchor = token.value
@@ -109,15 +111,15 @@ class _Search:
             if isinstance(token, yaml.ScalarToken):
                 self._scalar(token.value, span, anchor, "vars" in path[-1:])
                 # Also after `--password`, and where a missing space or quote hides the key.
-                if awaited is not None or (last.startswith("--") and is_secret_key(last)):
+                if secret_at is not None or (last.startswith("--") and is_secret_key(last)):
                     self._found.append(span)
                 elif "tags" not in path and _AFTER_KEY.search(token.value):
-                    self._unknown.append(span)
+                    self._unstructured.append(span)
                 last = token.value
-            elif awaited is not None:
+            elif secret_at is not None:
                 if isinstance(token, yaml.AliasToken) and token.value in self._anchored:
                     self._found.append(self._anchored[token.value])
-                elif found := _NO_SCALAR.match(self.text, awaited):
+                elif found := _NOT_A_SCALAR.match(self.text, secret_at):
                     self._found.append(found.span(1))
             if isinstance(token, _OPENING):
                 path.append(key)
@@ -125,7 +127,7 @@ class _Search:
                 del path[-1:]
             key = last if isinstance(token, yaml.ValueToken) else ""
             is_secret = key and "tags" not in path and is_secret_key(key)
-            awaited, anchor = end if is_secret else None, ""
+            secret_at, anchor = end if is_secret else None, ""
 
     def _scalar(self, value: str, span: Span, anchor: str, is_variable: bool) -> None:
         if anchor:

@@ -1,4 +1,4 @@
-"""What a config from afar may not do: read or run more than the local one, or show a secret."""
+"""A remote edit may not read or run more than the saved config does, nor reveal a secret."""
 
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
@@ -14,12 +14,15 @@ from umhpy._config.templates import Templates
 from umhpy._config.yaml.document import Map, parse
 from umhpy._util.text import is_secret_key
 
-ON_THE_GATEWAY = "that can be done only on the gateway itself"
-_STAND_IN = re.compile(rf"\$\$\{{|\$\{{(\w+)|({PLACEHOLDER.pattern})")
+ON_THE_GATEWAY = "make this change on the gateway itself"
+_REFERENCE = re.compile(rf"\$\$\{{|\$\{{(\w+)|({PLACEHOLDER.pattern})")
 
 
 class KnownFiles(Files):
-    """Serves only what it is given. A YAML file cannot pass for a tag list, whose errors quote."""
+    """Serves only the files that the saved config uses.
+
+    A YAML file cannot be used as a tag list, because errors about a tag list quote its cells.
+    """
 
     def __init__(self, local: Files, changed: Mapping[str, bytes]) -> None:
         self._documents = {name: local.contents[name] for name in local.documents} | dict(changed)
@@ -28,7 +31,7 @@ class KnownFiles(Files):
         super().__init__(local.main, self._documents | self._lists)
 
     def matching(self, pattern: str, named_at: Place) -> list[str]:
-        # Whatever it matches now: files may come to its folder later.
+        # A new pattern is refused even if it matches nothing now, since files may be added later.
         if "*" in pattern and self.beside(named_at, pattern) not in self._patterns:
             raise bad(named_at, f"the saved config does not include {pattern}; {ON_THE_GATEWAY}")
         return super().matching(pattern, named_at)
@@ -41,7 +44,7 @@ class KnownFiles(Files):
 
     def _from(self, known: Mapping[str, bytes], name: str, named_at: Place | None) -> bytes:
         if name not in known:
-            cause = f"{name} is a file that the saved config does not use so; {ON_THE_GATEWAY}"
+            cause = f"the saved config does not use {name} in this way; {ON_THE_GATEWAY}"
             raise bad(named_at or Place(self.shown(name)), cause)
         return known[name]
 
@@ -85,9 +88,9 @@ def _walk(value: Any, path: tuple[str, ...], place: Place) -> Iterator[tuple[Use
             yield from _walk(inner, path, place)
     elif isinstance(value, str) and ("${" in value or "hidden-" in value):
         is_used = path[0] != "templates" and not path[0].startswith("x-")
-        # A program's own variables are no keys of ours.
+        # Under `workers` the names of keys are free, so the whole path identifies the use.
         key = path[-1] if path[0] != "workers" else ".".join(path)
-        for variable, placeholder in _STAND_IN.findall(value):
+        for variable, placeholder in _REFERENCE.findall(value):
             if variable or placeholder:
                 yield (
                     Use(
@@ -100,7 +103,7 @@ def _walk(value: Any, path: tuple[str, ...], place: Place) -> Iterator[tuple[Use
 
 
 def check_uses(texts: Mapping[str, str], local: Container[Use], variables: Container[str]) -> None:
-    """Each may stand only under a key that it has in the local config. Raises BadConfig."""
+    """Allows a variable or placeholder only under a key that it already has. Raises BadConfig."""
     problems = []
     for use, place in uses(texts):
         if PLACEHOLDER.fullmatch(use.name):
@@ -108,23 +111,28 @@ def check_uses(texts: Mapping[str, str], local: Container[Use], variables: Conta
                 cause = f"{use.name} stands for a secret, which would show here; type the value"
                 problems.append(Problem(place, cause))
         elif use.name not in variables or not (use in local or use.key == "*"):
-            cause = f"the saved config does not use ${{{use.name}}} so; {ON_THE_GATEWAY}"
+            cause = (
+                f"the saved config does not use ${{{use.name}}} under this key; {ON_THE_GATEWAY}"
+            )
             problems.append(Problem(place, cause))
     if problems:
         raise BadConfig(*problems)
 
 
-def check_powers(
+def check_restricted_keys(
     new: Config, local: Config, place_of: Mapping[str, Place], anywhere: Place
 ) -> None:
-    """`place_of` has the lines of the top-level keys. Raises BadConfig."""
+    """Refuses changes to workers, plans and data_dir, and files that are new to the config.
+
+    `place_of` has the lines of the top-level keys. Raises BadConfig.
+    """
 
     def fixed(config: Config) -> dict[str, object]:
         workers = {p: text for p, text in config.desired().items() if p.startswith("workers/")}
         return {"workers": workers, "plans": config.plans, "data_dir": config.data_dir}
 
     problems = [
-        Problem(place_of.get(key, anywhere), f"{key}: is changed; {ON_THE_GATEWAY}")
+        Problem(place_of.get(key, anywhere), f"{key}: cannot be changed remotely; {ON_THE_GATEWAY}")
         for key, value in fixed(new).items()
         if value != fixed(local)[key]
     ]

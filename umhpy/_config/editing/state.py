@@ -1,4 +1,4 @@
-"""Setting a bridge's `state` in a file's text, and leaving all else as it was typed."""
+"""Sets a bridge's `state` in a file's text, and leaves everything else as it was typed."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from umhpy._plugin.names import one_segment
 
 
 def with_state(text: str, bridge: str, state: str) -> str | None:
-    """None if the file does not spell out the bridge's keys."""
+    """Returns the new text, or None if the bridge's keys are not written out in this file."""
     try:
         bridges = _entry(yaml.compose(text, LOADER), "bridges")
         keys = _entry(bridges, bridge)

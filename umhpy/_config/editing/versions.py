@@ -13,7 +13,7 @@ from umhpy._util.clock import wall_ms
 
 KEPT = 50
 _KEY_BYTES = 32
-# For when `data_dir` takes no writes.
+# The key to use if `data_dir` is not writable.
 _KEY_OF_THIS_RUN = secrets.token_bytes(_KEY_BYTES)
 
 
@@ -22,7 +22,7 @@ class Version(NamedTuple):
     file: str
     time_ms: int
     data: bytes
-    #: Those that the files held. Only while a config runs is it known which they are.
+    #: The secrets in the files at that time. They are stored because only a loaded config tells.
     secrets: list[str]
 
 
@@ -31,7 +31,10 @@ class Versions:
         self._folder = data_dir / "config-versions"
 
     def key(self) -> bytes:
-        """For placeholders and version marks, which then hold over a restart."""
+        """The HMAC key for placeholders and file versions.
+
+        It is stored, so they survive a restart.
+        """
         path = self._folder / "key"
         with contextlib.suppress(OSError):
             if not path.exists():

@@ -22,6 +22,8 @@ LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 class Map(dict[str, Any]):
+    """A YAML mapping that knows the file and line of each key."""
+
     __slots__ = ("place", "places")
 
     def __init__(self, place: Place) -> None:

@@ -1,4 +1,4 @@
-"""`${NAME}` and `${NAME:-default}`."""
+"""Expands `${NAME}` and `${NAME:-default}` from the environment."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Starting a program, and making its check."""
+"""Starts a program, and runs its health check."""
 
 import asyncio
 import contextlib
@@ -11,20 +11,21 @@ from umhpy._util.errors import format_error
 from umhpy._util.process_group import ProcessGroup
 
 
-def started(command: tuple[str, ...], settings: ProgramSettings, output: int) -> ProcessGroup:
+def start_program(command: tuple[str, ...], settings: ProgramSettings, output: int) -> ProcessGroup:
     env = os.environ | settings.variables
     return ProcessGroup(
         command, cwd=settings.folder, env=env, stdout=output, stderr=subprocess.STDOUT
     )
 
 
-async def failure_of(settings: ProgramSettings) -> str | None:
+async def run_check(settings: ProgramSettings) -> str | None:
+    """Returns why the check has failed, or None if it has passed."""
     check = settings.check
     try:
         async with asyncio.timeout(check.timeout):
             if not check.command:
-                return await _ask(check.url or "")
-            program = started(check.command, settings, subprocess.DEVNULL)
+                return await _check_url(check.url or "")
+            program = start_program(check.command, settings, subprocess.DEVNULL)
             try:
                 return f"it {program.ending}" if await program.wait() else None
             finally:
@@ -35,7 +36,7 @@ async def failure_of(settings: ProgramSettings) -> str | None:
         return format_error(error)
 
 
-async def _ask(url: str) -> str | None:
+async def _check_url(url: str) -> str | None:
     parts = urlsplit(url)
     reader, writer = await asyncio.open_connection(parts.hostname, parts.port or 80)
     with contextlib.closing(writer):
