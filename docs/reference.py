@@ -6,7 +6,7 @@ from typing import Any
 
 from umhpy._config.schema import schema
 from umhpy._plugin.driver import ConnectionSettings
-from umhpy._plugin.output import OutputSettings
+from umhpy._plugin.output import BaseOutputSettings
 from umhpy._plugin.registry import PluginRegistry
 from umhpy._plugin.tag import Tag
 
@@ -59,11 +59,14 @@ def main() -> None:
             {n: d.settings_model for n, d in REGISTRY.drivers.items()},
         ),
         ("tag", Tag, {n: d.tag_model for n, d in REGISTRY.drivers.items()}),
-        ("output", OutputSettings, {n: o.settings_model for n, o in REGISTRY.outputs.items()}),
+        ("output", BaseOutputSettings, {n: o.settings_model for n, o in REGISTRY.outputs.items()}),
     ]
     for what, base, models in parts:
         any_one = MODELS[next(iter(models.values())).__name__]
-        own = {name: set(model.__annotations__) for name, model in models.items()}
+        own = {
+            name: {*model.__annotations__, *model.model_fields.keys() - base.model_fields.keys()}
+            for name, model in models.items()
+        }
         section(f"Any {what}", any_one, set(base.model_fields) - next(iter(own.values())))
         for name, model in models.items():
             section(f"{what.capitalize()}: {name}", MODELS[model.__name__], own[name])

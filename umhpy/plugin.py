@@ -7,24 +7,34 @@ from umhpy._plugin.data import Batch, Record, Removal, Sample, Schema, TagInfo
 from umhpy._plugin.driver import ConnectionSettings, Driver, Findings, Reading, Sink, Tags, Value
 from umhpy._plugin.errors import ConfigError, DeviceError, LinkError, TagError
 from umhpy._plugin.hooks import hookimpl
-from umhpy._plugin.model import Duration, FilePath, Integer, Model
+from umhpy._plugin.model import Duration, FilePath, FolderPath, Integer, Model
 from umhpy._plugin.output import Output, OutputSettings, Received, Refusal, Session
 from umhpy._plugin.step import Step, StepContext, StepFailed
 from umhpy._plugin.tag import Tag
 from umhpy._plugin.tag_list import TagListColumn
+from umhpy._plugin.typed_output import (
+    BlockingOutput,
+    DeadLetter,
+    OutputContext,
+    TypedOutput,
+    TypedOutputSettings,
+)
 from umhpy._plugin.writing import ValueType
 
 __all__ = [
     "Batch",
     "BlockField",
     "BlockingDriver",
+    "BlockingOutput",
     "ConfigError",
     "ConnectionSettings",
+    "DeadLetter",
     "DeviceError",
     "Driver",
     "Duration",
     "FilePath",
     "Findings",
+    "FolderPath",
     "GatewayContext",
     "GatewayWorker",
     "Integer",
@@ -33,6 +43,7 @@ __all__ = [
     "Model",
     "MqttSession",
     "Output",
+    "OutputContext",
     "OutputSettings",
     "Reading",
     "Received",
@@ -52,6 +63,8 @@ __all__ = [
     "TagListColumn",
     "TagState",
     "Tags",
+    "TypedOutput",
+    "TypedOutputSettings",
     "Value",
     "ValueType",
     "WriteResult",

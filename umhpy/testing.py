@@ -1,10 +1,11 @@
-"""Help for testing workers and drivers: virtual time, and checks of the rules they must keep."""
+"""Help for testing plugins: virtual time, and checks of the rules that they must keep."""
 
 import asyncio
 import selectors
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from umhpy._conformance.outputs import assert_output_conforms
 from umhpy._conformance.suite import assert_driver_conforms
 from umhpy._runtime.actions import Fault
 from umhpy._runtime.supervisor import Supervisor
@@ -15,6 +16,7 @@ __all__ = [
     "assert_degrades_with_child",
     "assert_driver_conforms",
     "assert_idempotent",
+    "assert_output_conforms",
     "run",
     "until",
 ]

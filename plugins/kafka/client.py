@@ -1,4 +1,4 @@
-"""One librdkafka producer. Whatever can block is done in threads of its own."""
+"""One librdkafka producer. Every call that can block runs on one of its two threads."""
 
 import asyncio
 import contextlib
@@ -9,199 +9,205 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from umhpy.plugins.kafka.errors import CLOSED_BY_BROKER, format_kafka_error
 from umhpy.plugins.kafka.properties import Properties
-from umhpy.plugins.kafka.reasons import HANGS_UP, in_words
 
 if TYPE_CHECKING:
     from confluent_kafka import KafkaError, Producer
 
 #: A key, a value (None for a tombstone) and headers.
-Record = tuple[str, bytes | None, Any]
+KafkaRecord = tuple[str, bytes | None, Any]
 
-_FIRST_ANSWER_TIME = 6.0
-_ANSWER_TIME = 4.0
-# While no acknowledgement comes, the cluster is asked for the topic this often.
-_ASK_EVERY = 2.0
-# A broker that restarts, or a topic that is being created, is at fault only for a moment.
-_TRIES, _PAUSE = 5, 0.3
+_FIRST_PROBE_TIMEOUT = 6.0
+_PROBE_TIMEOUT = 4.0
+# A probe asks the cluster for the topic's metadata. It runs this often while no record flows.
+_PROBE_INTERVAL = 2.0
+# A broker that restarts, or a topic that is being created, fails a probe only for a moment.
+_PROBE_ATTEMPTS, _PROBE_PAUSE = 5, 0.3
 
 
 class Client:
-    """Records are acknowledged, or `fail` is called. Nothing is to be sent after that.
+    """Either records are acknowledged, or `fail` is called and nothing more may be sent.
 
-    With `alone`, one record is sent at a time, and that it is too large is an answer.
+    With `for_large`, it is given one record at a time, and one that is too large is no failure.
     """
 
     def __init__(
-        self, properties: Properties, topic: str, fail: Callable[[str], None], *, alone: bool
+        self, properties: Properties, topic: str, fail: Callable[[str], None], *, for_large: bool
     ) -> None:
         self._properties = properties | {"error_cb": self._on_error}
-        if alone:
+        if for_large:
             self._properties["enable.gapless.guarantee"] = False
         self._topic = topic
         self._fail = fail
-        self._alone = alone
+        self._for_large = for_large
         self._loop = asyncio.get_running_loop()
         self._producer: Producer | None = None
         self._ready = asyncio.Event()
-        self._open: deque[_Sending] = deque()
-        self._closed, self._ask_now = threading.Event(), threading.Event()
+        self._pending: deque[_PendingSend] = deque()
+        self._closed, self._probe_now = threading.Event(), threading.Event()
         self._acknowledged_at = -math.inf
-        #: What went wrong with a connection since the cluster last answered.
-        self._trouble: str | None = None
+        # What went wrong with a connection since the cluster last answered.
+        self._connection_error: str | None = None
 
     async def open(self) -> None:
         """Returns when the cluster has named a leader for each partition of the topic."""
-        threading.Thread(target=self._live, name="kafka", daemon=True).start()
+        threading.Thread(target=self._run_producer, name="kafka", daemon=True).start()
         await self._ready.wait()
 
     def close(self) -> None:
         self._closed.set()
-        self._ask_now.set()
+        self._probe_now.set()
 
-    def send(self, records: Sequence[Record]) -> asyncio.Future[bool]:
-        """True when these and all before them are acknowledged; False if it is too large."""
+    def send(self, records: Sequence[KafkaRecord]) -> asyncio.Future[bool]:
+        """Ends when these records and all earlier ones are answered; False means too large."""
         from confluent_kafka import KafkaException
 
-        sending = _Sending(len(records), self._loop.create_future())
-        self._open.append(sending)
+        pending = _PendingSend(len(records), self._loop.create_future())
+        self._pending.append(pending)
 
         def report(error: "KafkaError | None", _: object) -> None:
-            if error is None or self._is_an_answer(error, sending):
-                sending.left -= 1
-                if not sending.left:
-                    self._acknowledged_at, self._trouble = time.monotonic(), None
-                    self._call(self._settle)
+            if error is None or self._handle_delivery_error(error, pending):
+                pending.unanswered -= 1
+                if not pending.unanswered:
+                    self._acknowledged_at, self._connection_error = time.monotonic(), None
+                    self._call_on_loop(self._answer_in_order)
 
         try:
             for key, value, headers in records:
-                # Never in a variable: whoever lets go of it last has to wait for its threads.
+                # No local variable may hold the producer: dropping its last reference blocks.
                 assert self._producer is not None
                 self._producer.produce(self._topic, value, key, callback=report, headers=headers)
         except KafkaException as error:
             report(error.args[0], None)
         except BufferError:
             self._fail("the client's queue is full")
-        return sending.answer
+        return pending.answer
 
-    def _settle(self) -> None:
-        # In order, so that one stuck partition shows as a stall while the others flow.
-        while self._open and not self._open[0].left:
-            sending = self._open.popleft()
-            if not sending.answer.done():
-                sending.answer.set_result(sending.fits)
+    def _answer_in_order(self) -> None:
+        # Answers are given in order, so that even one stuck partition shows as a stall.
+        while self._pending and not self._pending[0].unanswered:
+            pending = self._pending.popleft()
+            if not pending.answer.done():
+                pending.answer.set_result(pending.fits)
 
-    def _is_an_answer(self, error: "KafkaError", sending: "_Sending") -> bool:
-        if self._alone and error.name() in ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE"):
-            sending.fits = False
+    def _handle_delivery_error(self, error: "KafkaError", pending: "_PendingSend") -> bool:
+        """Returns whether the record counts as answered. Otherwise the client has failed."""
+        if self._for_large and error.name() in ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE"):
+            pending.fits = False
             return True
         # These only follow from another error, which is reported too.
         if error.name() not in ("_FATAL", "_PURGE_QUEUE", "_PURGE_INFLIGHT"):
-            self._call(self._fail, in_words(error, self._topic))
+            self._call_on_loop(self._fail, format_kafka_error(error, self._topic))
         return False
 
     def _on_error(self, error: "KafkaError") -> None:
         if error.name() in ("_AUTHENTICATION", "_SSL"):
-            self._call(self._fail, in_words(error, self._topic))
+            self._call_on_loop(self._fail, format_kafka_error(error, self._topic))
         elif error.name() == "_ALL_BROKERS_DOWN":
-            # A broker that merely hangs up is not reported by itself.
-            self._trouble = self._trouble or HANGS_UP
+            # librdkafka reports no other error for a broker that only closes the connection.
+            self._connection_error = self._connection_error or CLOSED_BY_BROKER
         else:
             # Another broker, or another address of this one, may still answer.
-            self._trouble = in_words(error, self._topic)
-        self._ask_now.set()
+            self._connection_error = format_kafka_error(error, self._topic)
+        self._probe_now.set()
 
-    def _call(self, function: Callable[..., None], *arguments: object) -> None:
+    def _call_on_loop(self, function: Callable[..., None], *arguments: object) -> None:
         if not self._closed.is_set():
             with contextlib.suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(function, *arguments)
 
-    def _live(self) -> None:
+    def _run_producer(self) -> None:
         try:
             from confluent_kafka import Producer
 
             self._producer = Producer(self._properties)
         except Exception as error:
-            self._call(self._fail, self._explain(error))
+            self._call_on_loop(self._fail, self._format_exception(error))
             return
-        asking = threading.Thread(target=self._keep_asking, name="kafka", daemon=True)
-        asking.start()
+        prober = threading.Thread(target=self._run_probes, name="kafka", daemon=True)
+        prober.start()
         fatal = None
         while not self._closed.is_set():
             try:
-                # After a fatal error, the report on the records has the better words.
+                # After a fatal error, the records' delivery report gives the clearer reason.
                 if not self._producer.poll(0.1 if fatal else 1.0) and fatal:
-                    self._call(self._fail, fatal)
+                    self._call_on_loop(self._fail, fatal)
             except Exception as error:
-                fatal = fatal or self._explain(error)
-        # Records that were not reported would never be freed.
+                fatal = fatal or self._format_exception(error)
+        # A record is freed only by its delivery report, which purging and flushing bring.
         with contextlib.suppress(Exception):
             self._producer.purge()
         for _ in range(2):
             with contextlib.suppress(Exception):
                 self._producer.flush(1.0)
-        asking.join()
+        prober.join()
         self._producer = None
 
-    def _keep_asking(self) -> None:
+    def _run_probes(self) -> None:
         """librdkafka does not notice by itself that a broker has frozen while there is no data."""
-        patience = _FIRST_ANSWER_TIME
+        timeout = _FIRST_PROBE_TIMEOUT
         while not self._closed.is_set():
-            # Records have a deadline of their own. On a slow line a question would time out
+            # Records have a deadline of their own. On a slow line a probe would time out
             # behind them, and librdkafka would then drop the connection.
-            is_quiet = not self._open and time.monotonic() - self._acknowledged_at > _ASK_EVERY
-            if is_quiet or self._trouble:
-                if fault := self._lasting_fault(patience):
-                    self._call(self._fail, fault)
+            is_quiet = (
+                not self._pending and time.monotonic() - self._acknowledged_at > _PROBE_INTERVAL
+            )
+            if is_quiet or self._connection_error:
+                if reason := self._probe_with_retries(timeout):
+                    self._call_on_loop(self._fail, reason)
                     return
-                self._call(self._ready.set)
-                patience = _ANSWER_TIME
-            if self._alone:
+                self._call_on_loop(self._ready.set)
+                timeout = _PROBE_TIMEOUT
+            if self._for_large:
                 return
-            self._closed.wait(_PAUSE)
-            self._ask_now.wait(_ASK_EVERY - _PAUSE)
-            self._ask_now.clear()
+            self._closed.wait(_PROBE_PAUSE)
+            self._probe_now.wait(_PROBE_INTERVAL - _PROBE_PAUSE)
+            self._probe_now.clear()
 
-    def _lasting_fault(self, patience: float) -> str | None:
-        began, fault = time.monotonic(), None
-        for _ in range(_TRIES):
+    def _probe_with_retries(self, timeout: float) -> str | None:
+        """Returns the reason if several probes in a row fail."""
+        began, reason = time.monotonic(), None
+        for _ in range(_PROBE_ATTEMPTS):
             try:
-                fault = self._fault(began + patience - time.monotonic())
+                reason = self._probe(began + timeout - time.monotonic())
             except TimeoutError:
                 if self._acknowledged_at > began:
                     return None
-                return self._trouble or fault or f"no answer within {patience:g} s"
-            if not fault or self._closed.wait(_PAUSE):
+                return self._connection_error or reason or f"no answer within {timeout:g} s"
+            if not reason or self._closed.wait(_PROBE_PAUSE):
                 return None
-        return fault
+        return reason
 
-    def _fault(self, timeout: float) -> str | None:
+    def _probe(self, timeout: float) -> str | None:
         from confluent_kafka import KafkaError, KafkaException
 
         assert self._producer is not None
         deadline = time.monotonic() + timeout
         try:
-            topics = self._producer.list_topics(self._topic, max(timeout, _PAUSE)).topics
+            topics = self._producer.list_topics(self._topic, max(timeout, _PROBE_PAUSE)).topics
         except KafkaException:
-            if time.monotonic() > deadline - _PAUSE:
+            if time.monotonic() > deadline - _PROBE_PAUSE:
                 raise TimeoutError from None
-            return self._trouble or HANGS_UP
-        self._trouble = None
+            return self._connection_error or CLOSED_BY_BROKER
+        self._connection_error = None
         topic = topics.get(self._topic)
         error = topic.error if topic else KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART)
         if topic and error is None and any(p.leader < 0 for p in topic.partitions.values()):
             error = KafkaError(KafkaError.LEADER_NOT_AVAILABLE)
-        return None if error is None else in_words(error, self._topic)
+        return None if error is None else format_kafka_error(error, self._topic)
 
-    def _explain(self, error: Exception) -> str:
+    def _format_exception(self, error: Exception) -> str:
         if isinstance(error, ImportError):
             return f"confluent-kafka cannot be loaded ({error}); install it again"
         cause: Any = error.args[0] if error.args else None
-        return in_words(cause, self._topic) if hasattr(cause, "fatal") else str(error)
+        return format_kafka_error(cause, self._topic) if hasattr(cause, "fatal") else str(error)
 
 
-class _Sending:
-    def __init__(self, left: int, answer: asyncio.Future[bool]) -> None:
-        self.left = left
+class _PendingSend:
+    """The records of one call of `send`."""
+
+    def __init__(self, unanswered: int, answer: asyncio.Future[bool]) -> None:
+        self.unanswered = unanswered
         self.answer = answer
         self.fits = True

@@ -1,4 +1,4 @@
-"""From the gateway's messages to Kafka's records."""
+"""Publishing the gateway's messages as Kafka records."""
 
 import asyncio
 from collections.abc import Awaitable, Sequence
@@ -6,12 +6,12 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from umhpy.plugin import LinkError, Messages, Output, Refusal, Session
-from umhpy.plugins.kafka.client import Client, Record
+from umhpy.plugins.kafka.client import Client, KafkaRecord
 from umhpy.plugins.kafka.properties import BATCH_BYTES, properties
 from umhpy.plugins.kafka.settings import KafkaSettings
 
-# Leaves room for a record's key and headers.
-_LARGE = BATCH_BYTES - 4000
+# A larger value might not fit into a batch together with its key and headers.
+_LARGE_VALUE_BYTES = BATCH_BYTES - 4000
 
 _T = TypeVar("_T")
 
@@ -26,7 +26,7 @@ class KafkaOutput(Output[KafkaSettings]):
     """All records share one topic, so a refusal ends the connection, unless it is for size.
 
     A producer that keeps order cannot go on after a refusal. Large records, which the broker
-    may refuse for their size, therefore go through a second one while the first is empty.
+    may refuse for their size, therefore go through a second producer while the first is idle.
     """
 
     settings_model = KafkaSettings
@@ -34,10 +34,10 @@ class KafkaOutput(Output[KafkaSettings]):
     def __init__(self, settings: KafkaSettings, session: Session) -> None:
         super().__init__(settings, session)
         self._failure: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._client = self._new_client(alone=False)
-        self._for_large: Client | None = None
-        self._turn = asyncio.Lock()
-        self._last: asyncio.Future[bool] | None = None
+        self._client = self._new_client(for_large=False)
+        self._large_client: Client | None = None
+        self._send_lock = asyncio.Lock()
+        self._last_answer: asyncio.Future[bool] | None = None
 
     async def connect(self) -> None:
         await self._unless_failed(self._client.open())
@@ -61,36 +61,36 @@ class KafkaOutput(Output[KafkaSettings]):
         # Tasks start in the order in which they were made, and the lock keeps that order.
         return asyncio.create_task(self._publish(records))
 
-    async def _publish(self, records: list[Record]) -> list[Refusal]:
+    async def _publish(self, records: list[KafkaRecord]) -> list[Refusal]:
         refusals, start = [], 0
-        async with self._turn:
+        async with self._send_lock:
             for index, (_, value, _) in enumerate(records):
-                if value and len(value) > _LARGE:
-                    await self._acknowledged(self._send(records[start:index]))
+                if value and len(value) > _LARGE_VALUE_BYTES:
+                    await self._wait_for(self._send(records[start:index]))
                     if not await self._send_large(records[index]):
                         reason = f"too large, at {len(value):,} bytes"
                         refusals.append(Refusal(index, reason, for_good=True))
                     start = index + 1
             last = self._send(records[start:])
-        await self._acknowledged(last)
+        await self._wait_for(last)
         return refusals
 
-    def _send(self, records: list[Record]) -> asyncio.Future[bool] | None:
-        """Gives what is done when all so far is acknowledged."""
-        self._check()
+    def _send(self, records: list[KafkaRecord]) -> asyncio.Future[bool] | None:
+        """Returns a future that ends when everything sent so far is acknowledged."""
+        self._raise_if_failed()
         if records:
-            self._last = self._client.send(records)
-        return self._last
+            self._last_answer = self._client.send(records)
+        return self._last_answer
 
-    async def _send_large(self, record: Record) -> bool:
-        if not self._for_large:
-            self._check()
-            self._for_large = self._new_client(alone=True)
-            await self._unless_failed(self._for_large.open())
-        self._check()
-        return await self._unless_failed(self._for_large.send([record]))
+    async def _send_large(self, record: KafkaRecord) -> bool:
+        if not self._large_client:
+            self._raise_if_failed()
+            self._large_client = self._new_client(for_large=True)
+            await self._unless_failed(self._large_client.open())
+        self._raise_if_failed()
+        return await self._unless_failed(self._large_client.send([record]))
 
-    async def _acknowledged(self, answer: asyncio.Future[bool] | None) -> None:
+    async def _wait_for(self, answer: asyncio.Future[bool] | None) -> None:
         if answer:
             await self._unless_failed(asyncio.shield(answer))
 
@@ -100,16 +100,16 @@ class KafkaOutput(Output[KafkaSettings]):
         try:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if not future.done():
-                self._check()
+                self._raise_if_failed()
             return future.result()
         finally:
             future.cancel()
 
-    def _new_client(self, *, alone: bool) -> Client:
-        told = properties(self.settings, self.session.client_id)
-        return Client(told, self.settings.topic, self._fail, alone=alone)
+    def _new_client(self, *, for_large: bool) -> Client:
+        configuration = properties(self.settings, self.session.client_id)
+        return Client(configuration, self.settings.topic, self._fail, for_large=for_large)
 
-    def _check(self) -> None:
+    def _raise_if_failed(self) -> None:
         if self._failure.done():
             raise LinkError(self._failure.result())
 
@@ -117,5 +117,5 @@ class KafkaOutput(Output[KafkaSettings]):
         if not self._failure.done():
             self._failure.set_result(reason)
         self._client.close()
-        if self._for_large:
-            self._for_large.close()
+        if self._large_client:
+            self._large_client.close()

@@ -16,16 +16,16 @@ from pydantic import (
 from umhpy.plugin import FilePath, Model, OutputSettings
 
 _BROKER = r"([A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(?::([0-9]{1,5}))?"
-_MOST_BROKERS = 100
+_MAX_BROKERS = 100
 
 
-def _listed(value: object) -> object:
+def _split_commas(value: object) -> object:
     return value.split(",") if isinstance(value, str) else value
 
 
-def _broker(text: str) -> str:
+def _normalize_broker(text: str) -> str:
     if "@" in text:
-        raise ValueError("must not hold a login; use the keys username and password")
+        raise ValueError("must not contain a login; use the keys username and password")
     if "://" in text:
         raise ValueError("must be HOST:PORT with nothing before it; for TLS, add `tls: true`")
     found = re.fullmatch(_BROKER, text.strip())
@@ -34,13 +34,13 @@ def _broker(text: str) -> str:
     return f"{found[1]}:{port}"
 
 
-def _some(brokers: tuple[str, ...]) -> tuple[str, ...]:
-    if not 0 < len(brokers) <= _MOST_BROKERS:
-        raise ValueError(f"must name 1 to {_MOST_BROKERS} brokers")
+def _check_count(brokers: tuple[str, ...]) -> tuple[str, ...]:
+    if not 0 < len(brokers) <= _MAX_BROKERS:
+        raise ValueError(f"must name 1 to {_MAX_BROKERS} brokers")
     return brokers
 
 
-def _topic(topic: str) -> str:
+def _check_topic(topic: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic) or topic in (".", ".."):
         raise ValueError("must be a Kafka topic: up to 249 of A-Z a-z 0-9 . _ -")
     return topic
@@ -50,7 +50,7 @@ def _lower(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
-def _switch(value: object) -> object:
+def _bool_or_keys(value: object) -> object:
     if not isinstance(value, str | bool):
         return value
     try:
@@ -62,28 +62,30 @@ def _switch(value: object) -> object:
 class KafkaTls(Model):
     """`true` for TLS, or the keys below. The files are PEM, and are read at each connect."""
 
-    ca: FilePath | None = Field(None, description="Whom to trust. Default: the system's CAs.")
+    ca: FilePath | None = Field(None, description="The CAs to trust. Default: the system's.")
     cert: FilePath | None = Field(None, description="The client's certificate.")
     key: FilePath | None = Field(None, description="Its private key, unless that is in `cert`.")
-    key_password: SecretStr | None = Field(None, description="If the key is encrypted.")
+    key_password: SecretStr | None = Field(None, description="The password of an encrypted key.")
 
 
 class KafkaSettings(OutputSettings):
     """An output with `type: kafka`."""
 
     brokers: Annotated[
-        tuple[Annotated[str, AfterValidator(_broker)], ...],
-        BeforeValidator(_listed, json_schema_input_type=str | list[str]),
-        AfterValidator(_some),
+        tuple[Annotated[str, AfterValidator(_normalize_broker)], ...],
+        BeforeValidator(_split_commas, json_schema_input_type=str | list[str]),
+        AfterValidator(_check_count),
     ] = Field(description="One or more of the cluster's brokers, as `HOST:PORT`.")
-    topic: Annotated[str, AfterValidator(_topic)] = Field(
+    topic: Annotated[str, AfterValidator(_check_topic)] = Field(
         "umh.messages", description="The Kafka topic that gets every record."
     )
     compression: Annotated[
         Literal["none", "gzip", "snappy", "lz4", "zstd"], BeforeValidator(_lower)
-    ] = Field("none", description="How batches of records are packed.")
-    username: str | None = Field(None, max_length=10_000, description="To log in with, by SASL.")
-    password: SecretStr | None = Field(None, max_length=10_000, description="Goes with `username`.")
+    ] = Field("none", description="How batches of records are compressed.")
+    username: str | None = Field(
+        None, max_length=10_000, description="The user to log in as, by SASL."
+    )
+    password: SecretStr | None = Field(None, max_length=10_000, description="That user's password.")
     mechanism: Annotated[
         Literal["plain", "scram-sha-256", "scram-sha-512"], BeforeValidator(_lower)
     ] = Field("plain", description="The SASL mechanism.")
@@ -91,7 +93,8 @@ class KafkaSettings(OutputSettings):
         None, max_length=1000, description="Default: `umhpy.<gateway>.<output>`."
     )
     tls: Annotated[
-        KafkaTls | None, BeforeValidator(_switch, json_schema_input_type=KafkaTls | bool | None)
+        KafkaTls | None,
+        BeforeValidator(_bool_or_keys, json_schema_input_type=KafkaTls | bool | None),
     ] = Field(None)
 
     @property
@@ -101,7 +104,7 @@ class KafkaSettings(OutputSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _installed(cls, keys: object) -> object:
+    def _check_installed(cls, keys: object) -> object:
         if not find_spec("confluent_kafka"):
             raise ValueError(
                 "Kafka needs confluent-kafka, which is not installed; "
@@ -110,9 +113,9 @@ class KafkaSettings(OutputSettings):
         return keys
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_combinations(self) -> Self:
         if bool(self.username) != bool(self.password):
-            raise ValueError("username and password go together")
+            raise ValueError("username and password must both be set")
         if self.mechanism != "plain" and not self.username:
             raise ValueError("mechanism needs username and password")
         if self.tls and self.tls.key and not self.tls.cert:

@@ -132,7 +132,11 @@ class _Loader:
                     )
 
         unusable = self._plugins.unusable
-        sources = [o.name for o in outputs if overrides(o.kind, Output.subscribe)]
+        sources = [
+            o.name
+            for o in outputs
+            if issubclass(o.kind, Output) and overrides(o.kind, Output.subscribe)
+        ]
         writers = [name for name, w in workers.items() if issubclass(w.kind, GatewayWorker)]
         typed = {names.one_segment(name): name for name in raw.get("bridges", ())}
         for bridge in devices:

@@ -18,8 +18,9 @@ from umhpy._config.offline import OfflineHours
 from umhpy._config.problems import Problem
 from umhpy._plugin.driver import ConnectionSettings, Driver, Tags
 from umhpy._plugin.model import Model
-from umhpy._plugin.output import Output, OutputSettings
+from umhpy._plugin.output import BaseOutputSettings
 from umhpy._plugin.tag import Tag
+from umhpy._plugin.typed_output import OutputType
 from umhpy._plugin.writing import WriteRule
 from umhpy._runtime.worker import Worker
 
@@ -75,8 +76,8 @@ class BridgeSpec:
 class OutputSpec:
     name: str
     fingerprint: str
-    kind: type[Output[Any]]
-    settings: OutputSettings
+    kind: OutputType
+    settings: BaseOutputSettings
     client_id: str
     #: The levels of the status topics up to a worker's path.
     status_base: str

@@ -1,190 +1,215 @@
-"""An output's data loop: it keeps a connection to the broker, and all that runs over it."""
+"""An output's data loop: it keeps a connection to the target open, and delivers over it."""
 
 import asyncio
 import contextlib
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Coroutine
+from itertools import pairwise
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from umhpy._outputs.acknowledgements import Acknowledgements
 from umhpy._outputs.config import OutputConfig
-from umhpy._outputs.delivery import WINDOW, Acknowledgements, Delivery
-from umhpy._outputs.status_publisher import StatusPublisher, online_message
-from umhpy._outputs.write_subscriber import WriteSubscriber
+from umhpy._outputs.delivery import DeadLetters, Delivery
+from umhpy._outputs.message_delivery import BlockedTopics
+from umhpy._outputs.write_subscriber import RefusedFilter
 from umhpy._plugin.errors import ConfigError, LinkError
-from umhpy._plugin.output import Output, Session
+from umhpy._plugin.output import Output
+from umhpy._plugin.typed_output import TypedOutput
 from umhpy._runtime.meter import Meter
 from umhpy._util.backoff import new_backoff
-from umhpy._util.capabilities import overrides
 from umhpy._util.errors import format_error
 
 _CONNECT_TIMEOUT = 8.0
-DEGRADED_AFTER = 3.0
-_RECONNECT_AFTER = 15.0
-_SET_ASIDE_SHOWN = 300.0
-# The backlog is looked at this often. If it has grown three times in a row, it is shown.
-_BACKLOG_STEP = 10.0
-_SETTLED = 2.0
-_DRAIN_TIME = 0.5
-_SIGN_OFF_TIME = 0.3
+# Without an acknowledgement for this long the output is degraded, and then it reconnects.
+_STALL_DEGRADES_AFTER = 3.0
+_STALL_RECONNECTS_AFTER = 15.0
+# A connection that has lasted this long resets the back-off.
+_STEADY_AFTER = 15.0
+_DEAD_LETTERS_SHOWN_FOR = 300.0
+# The output is falling behind if each of this many samples of its backlog exceeds the one before.
+_BACKLOG_SAMPLES = 4
+_BACKLOG_SAMPLE_INTERVAL = 10.0
+# The bridges get this long to store something, before a new connection counts as having no data.
+SETTLE_TIME = 2.0
+# The steps of a stop. Together they must fit into the time that the supervisor allows.
+_FLUSH_TIMEOUT = 0.5
+CLOSE_TIMEOUT = 0.3
+
+OutputT = TypeVar("OutputT", bound=Output[Any] | TypedOutput[Any])
+
+
+class Wording(NamedTuple):
+    """The reasons that differ between a broker and other targets. `{}` is the target."""
+
+    noun: str
+    connecting: str
+    cannot_connect: str
+    lost: str
+    #: The second `{}` here, and the only one in `timed_out`, is a number of seconds.
+    stalled: str
+    timed_out: str
+    unproven: str
+    idle: str
 
 
 class OutputSeen(NamedTuple):
     error: str | None = None
     connected: bool = False
-    acknowledged: bool = False
-    #: It has no status to send, and has had no values, so nothing can prove it.
+    #: The target has acknowledged enough on this connection to show that delivery works.
+    proven: bool = False
+    #: There has been nothing to send, so nothing could prove it.
     idle: bool = False
-    stalled: bool = False
-    #: The number of topics that are held back, the first of them, and why.
-    held: tuple[int, str, str] | None = None
-    status_refusal: str | None = None
-    set_aside: tuple[int, str, str] | None = None
+    #: The reason, while the target does not answer.
+    stall: str | None = None
+    dead_letters: DeadLetters | None = None
     falling_behind: bool = False
+    # The rest applies only to brokers.
+    blocked_topics: BlockedTopics | None = None
+    status_refusal: str | None = None
     subscribing: bool = False
-    subscription_refusal: tuple[str, str] | None = None
+    refused_filter: RefusedFilter | None = None
 
 
-class OutputConnection:
-    """Under one config."""
+class OutputConnection(ABC, Generic[OutputT]):
+    """Connects, delivers and reconnects, for as long as one config of the output lasts."""
 
-    def __init__(self, config: OutputConfig, meter: Meter, wake: Callable[[], None]) -> None:
-        self.config = config
+    wording: ClassVar[Wording]
+
+    def __init__(
+        self,
+        config: OutputConfig,
+        delivery: Delivery[OutputT, Any],
+        meter: Meter,
+        wake: Callable[[], None],
+    ) -> None:
+        self._config = config
+        self._delivery = delivery
         self._meter = meter
         self._wake = wake
-        self._error: str | None = None
-        self._delivery = Delivery(config.spec, config.store, config.cursor, wake)
-        self._acks: Acknowledgements | None = None
-        self._status: StatusPublisher | None = None
-        self._inbox = WriteSubscriber(config)
-        self._takes_writes = overrides(config.spec.kind, Output.subscribe)
-        # A broker that restarts without persistence has lost what was retained.
-        self._may_have_forgotten = False
-        self._was_quiet = False
-        self._backlogs: deque[int] = deque(maxlen=4)
-        self._backoff = new_backoff()
         self._clock = asyncio.get_running_loop().time
+        self._error: str | None = None
+        # None while there is no connection.
+        self._acks: Acknowledgements | None = None
+        # Whether this connection has at some time had no data to send.
+        self._has_been_idle = False
+        self._backlogs: deque[int] = deque(maxlen=_BACKLOG_SAMPLES)
 
-    def look(self) -> OutputSeen:
-        acks, delivery, held = self._acks, self._delivery, self.config.cursor.blocked_topics
+    def observe(self) -> OutputSeen:
+        acks, delivery = self._acks, self._delivery
         if not acks:
             return OutputSeen(self._error)
-        aside, backlogs = delivery.set_aside, list(self._backlogs)
-        lately = aside and self._clock() - aside[0] < _SET_ASIDE_SHOWN
-        has_nothing_to_send = not self._status and self._was_quiet
+        dead_letters = delivery.dead_letters
+        if dead_letters and self._clock() - dead_letters.last_at >= _DEAD_LETTERS_SHOWN_FOR:
+            dead_letters = None
+        stall = None
+        if acks.stalled_for > _STALL_DEGRADES_AFTER:
+            endpoint = self._config.spec.settings.endpoint
+            stall = self.wording.stalled.format(endpoint, f"{_STALL_DEGRADES_AFTER:g}")
+        has_grown = all(earlier < later for earlier, later in pairwise(self._backlogs))
         return OutputSeen(
-            # A broker may accept each connection, and end it at the first value.
-            error=None if acks.any or has_nothing_to_send else self._error,
-            idle=has_nothing_to_send and delivery.is_idle,
+            # A target may accept every connection and fail at the first value, so connecting
+            # does not clear the last error.
+            error=None if acks.has_answered or self._has_nothing_to_send else self._error,
             connected=True,
-            acknowledged=self._is_proven(),
-            subscribing=self._takes_writes and not self._inbox.is_subscribed,
-            subscription_refusal=self._inbox.refused,
-            stalled=acks.stalled_for > DEGRADED_AFTER,
-            held=(len(held), next(iter(held)), delivery.refusal) if held else None,
-            status_refusal=self._status.refusal if self._status else None,
-            set_aside=(delivery.set_aside_count, *aside[1:]) if aside and lately else None,
-            falling_behind=len(backlogs) == 4 and backlogs == sorted(set(backlogs)),
+            proven=delivery.has_delivered,
+            idle=self._has_nothing_to_send and delivery.is_idle,
+            stall=stall,
+            dead_letters=dead_letters,
+            falling_behind=has_grown and len(self._backlogs) == _BACKLOG_SAMPLES,
         )
 
-    def _is_proven(self) -> bool:
-        """A broker may take the status and refuse the values, so values count if there are any."""
-        if not self._status:
-            return self._delivery.has_delivered
-        return self._status.is_accepted and (self._delivery.has_delivered or self._was_quiet)
-
     async def run(self) -> None:
-        spec = self.config.spec
+        backoff, endpoint = new_backoff(), self._config.spec.settings.endpoint
         while True:
-            self._inbox = WriteSubscriber(self.config)
-            will = online_message(spec, False)
-            session = Session(client_id=spec.client_id, last_will=will, receive=self._inbox.receive)
-            output, failing = spec.kind(spec.settings, session), "cannot connect to"
+            output, failure = self._new_output(), self.wording.cannot_connect
             began = self._clock()
             try:
                 async with asyncio.timeout(_CONNECT_TIMEOUT):
                     await output.connect()
-                failing = "lost"
+                failure = self.wording.lost
                 await self._serve(output)
             except* (LinkError, ConfigError, OSError, EOFError) as errors:
                 error = errors.exceptions[0]
-                self._error = f"{failing} {spec.settings.endpoint}: {format_error(error)}"
+                self._error = f"{failure.format(endpoint)}: {format_error(error)}"
                 self._meter.errors += 1
-                misconfigured = isinstance(error, ConfigError)
+                is_misconfigured = isinstance(error, ConfigError)
             finally:
-                if self._acks:
-                    self._acks.abandon()
-                    self._may_have_forgotten = True
-                self._acks = self._status = None
-                self._wake()
-                with contextlib.suppress(Exception):
-                    async with asyncio.timeout(_SIGN_OFF_TIME):
-                        await output.close()
-            if misconfigured:
+                await self._close(output)
+            if is_misconfigured:
+                # A change of the config cancels this.
                 await asyncio.Event().wait()
-            # Not at the first acknowledgement: two gateways of one name take turns at that.
-            if self._clock() - began > _RECONNECT_AFTER:
-                self._backoff.reset()
-            await asyncio.sleep(self._backoff.fail(self._clock()) - self._clock())
+            # An acknowledgement is not enough: two gateways with one client id keep throwing each
+            # other off the broker, and each gets a few through in between.
+            if self._clock() - began > _STEADY_AFTER:
+                backoff.reset()
+            await asyncio.sleep(backoff.fail(self._clock()) - self._clock())
 
-    async def _serve(self, output: Output[Any]) -> None:
-        config = self.config
+    @abstractmethod
+    def _new_output(self) -> OutputT:
+        """Makes the plugin's instance for one attempt to connect."""
+
+    def _extra_tasks(
+        self, output: OutputT, acks: Acknowledgements
+    ) -> list[Coroutine[Any, Any, None]]:
+        """What runs over a new connection beside the delivery."""
+        return []
+
+    @property
+    def _has_nothing_to_send(self) -> bool:
+        return self._has_been_idle
+
+    async def _serve(self, output: OutputT) -> None:
+        """Runs until the connection fails, or the output is stopped."""
+        config = self._config
         self._acks = acks = Acknowledgements(self._meter)
         has_backlog = config.cursor.done < config.store.last_row
-        self._was_quiet = not (config.tags.configured or has_backlog)
+        self._has_been_idle = not (config.tags.configured or has_backlog)
         self._backlogs.clear()
-        self._delivery.connected(output, acks)
-        if overrides(type(output), Output.publish_status):
-            self._status = StatusPublisher(
-                config.spec,
-                config.engine,
-                config.store,
-                lambda m: acks.track(output.publish_status(m)),
-                self._wake,
-            )
+        self._delivery.attach(output, acks)
         self._wake()
         try:
             async with asyncio.TaskGroup() as group:
-                if self._status:
-                    group.create_task(self._status.run())
+                for task in self._extra_tasks(output, acks):
+                    group.create_task(task)
                 group.create_task(self._delivery.run())
-                if self._takes_writes:
-                    subscribing = self._inbox.run(
-                        lambda f: acks.track(output.subscribe(f)), self._wake
-                    )
-                    group.create_task(subscribing)
                 group.create_task(output.watch())
                 group.create_task(self._watch_progress(acks))
         except asyncio.CancelledError:
-            await self._sign_off(output)
+            await self._before_stop(output)
             raise
 
     async def _watch_progress(self, acks: Acknowledgements) -> None:
-        config, sample_at, began = self.config, 0.0, self._clock()
+        """Samples the backlog, and ends the connection if the target stops answering."""
+        next_sample_at, began = 0.0, self._clock()
 
         def has_work() -> bool:
-            is_due = self._clock() >= sample_at or acks.stalled_for >= _RECONNECT_AFTER
-            return is_due or self._may_have_forgotten or not self._was_quiet
+            is_stalled = acks.stalled_for >= _STALL_RECONNECTS_AFTER
+            return is_stalled or self._clock() >= next_sample_at or not self._has_been_idle
 
-        while acks.stalled_for < _RECONNECT_AFTER:
-            if self._clock() >= sample_at:
-                sample_at = self._clock() + _BACKLOG_STEP
-                self._backlogs.append(config.store.last_row - config.cursor.done)
-            has_caught_up = config.store.last_row - config.cursor.done <= WINDOW
-            has_settled = self._clock() - began > _SETTLED
-            self._was_quiet |= has_settled and self._delivery.is_idle
-            if self._may_have_forgotten and has_caught_up and has_settled:
-                self._may_have_forgotten = False
-                config.tags.announce(values=config.spec.settings.retain)
-            await config.engine.ticked.wait(has_work)
-        raise LinkError(f"it has acknowledged nothing for {_RECONNECT_AFTER:g} s")
+        while acks.stalled_for < _STALL_RECONNECTS_AFTER:
+            if self._clock() >= next_sample_at:
+                next_sample_at = self._clock() + _BACKLOG_SAMPLE_INTERVAL
+                self._backlogs.append(self._delivery.backlog_rows)
+            if self._clock() - began > SETTLE_TIME and self._delivery.is_idle:
+                self._has_been_idle = True
+            await self._config.engine.ticked.wait(has_work)
+        raise LinkError(self.wording.timed_out.format(f"{_STALL_RECONNECTS_AFTER:g}"))
 
-    async def _sign_off(self, output: Output[Any]) -> None:
-        """Delivers what a moment allows, so that a restart repeats little, and says goodbye."""
-        self.config.store.commit()
+    async def _before_stop(self, output: OutputT) -> None:
+        """Delivers what it can in a moment, so that the next start repeats little."""
+        self._config.store.commit()
         with contextlib.suppress(LinkError, OSError):
-            async with asyncio.timeout(_DRAIN_TIME):
-                await self._delivery.drain()
-        with contextlib.suppress(LinkError, OSError):
-            async with asyncio.timeout(_SIGN_OFF_TIME):
-                if self._status and await self._status.sign_off():
-                    await output.goodbye()
+            async with asyncio.timeout(_FLUSH_TIMEOUT):
+                await self._delivery.flush()
+
+    async def _close(self, output: OutputT) -> None:
+        acks, self._acks = self._acks, None
+        self._wake()
+        try:
+            if acks:
+                await acks.cancel_pending(CLOSE_TIMEOUT)
+        finally:
+            with contextlib.suppress(Exception):
+                async with asyncio.timeout(CLOSE_TIMEOUT):
+                    await output.close()

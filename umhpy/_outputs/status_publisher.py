@@ -1,4 +1,4 @@
-"""The gateway's status on a broker. It comes from the state tree, not through the store."""
+"""Publishing the workers' reports to a broker. They come from the state tree, not the store."""
 
 import asyncio
 import json
@@ -7,9 +7,8 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from umhpy._config.specs import OutputSpec
 from umhpy._core import Messages
+from umhpy._outputs.config import OutputConfig
 from umhpy._plugin.output import Refusal
-from umhpy._runtime.engine import Engine
-from umhpy._store.store import Store
 from umhpy._util.clock import wall_ms
 from umhpy._util.text import sanitize
 
@@ -30,81 +29,84 @@ def online_message(spec: OutputSpec, online: bool) -> Message:
     return f"{spec.status_base}/online", json.dumps(payload).encode(), True
 
 
+def _with_boot_id(report: str) -> bytes:
+    return json.dumps({**json.loads(report), "boot_id": BOOT_ID}).encode()
+
+
 class StatusPublisher:
-    """The status on one connection."""
+    """Keeps the retained reports current on one connection, and renews the `online` message."""
 
     def __init__(
         self,
-        spec: OutputSpec,
-        engine: Engine,
-        store: Store,
+        config: OutputConfig,
         send: Callable[[Messages], Awaitable[Sequence[Refusal]]],
         wake: Callable[[], None],
     ) -> None:
-        #: Why the broker refuses it, if it does.
+        #: Why the broker refuses the status, if it does.
         self.refusal: str | None = None
         self.is_accepted = False
         self._wake = wake
-        self._spec = spec
-        self._engine = engine
-        self._store = store
+        self._spec = config.spec
+        self._engine = config.engine
+        self._store = config.store
         self._send = send
+        # The version of the state tree that the broker has. With 0, all reports are sent.
         self._version = 0
-        self._note = f"status/{spec.name}"
+        self._note = f"status/{config.spec.name}"
 
     async def run(self) -> None:
         engine, renewed_at = self._engine, -_RENEW_AFTER
-        news = asyncio.Event()
+        has_work = asyncio.Event()
 
         def on_tick() -> None:
             if (
                 engine.last_tick - renewed_at >= _RENEW_AFTER
                 or engine.tree.version != self._version
             ):
-                news.set()
+                has_work.set()
 
-        with engine.changed.calling(news.set), engine.ticked.calling(on_tick):
+        with engine.changed.calling(has_work.set), engine.ticked.calling(on_tick):
             while True:
-                news.clear()
+                has_work.clear()
                 is_due = engine.last_tick - renewed_at >= _RENEW_AFTER
                 if is_due or not self.refusal:
-                    refusal = await self._send_reports()
-                    # After the reports, and only if they got through: it vouches for them.
+                    refusal = await self._publish_reports()
+                    # `online` tells readers that the reports are current, so it comes after them,
+                    # and is true only if the broker has accepted them.
                     if is_due or refusal:
                         renewed_at = engine.last_tick
                         online = online_message(self._spec, not refusal)
                         self.refusal = refusal or self.refusal
-                        self.refusal = await self._refusal_of([online]) or refusal
+                        self.refusal = await self._publish([online]) or refusal
                         if self.is_accepted != (not self.refusal):
                             self.is_accepted = not self.refusal
                             self._wake()
-                await news.wait()
+                await has_work.wait()
 
-    async def sign_off(self) -> bool:
-        """Whether the broker now knows that the gateway is offline."""
-        offline, _ = await asyncio.gather(
-            self._refusal_of([online_message(self._spec, False)]), self._send_reports()
+    async def publish_offline(self) -> bool:
+        """Sends the last reports and `online: false`. Returns whether the broker accepted that."""
+        refusal, _ = await asyncio.gather(
+            self._publish([online_message(self._spec, False)]), self._publish_reports()
         )
-        return not offline
+        return not refusal
 
-    async def _send_reports(self) -> str | None:
+    async def _publish_reports(self) -> str | None:
+        """Publishes the reports that have changed, and clears those of removed workers."""
         tree, store = self._engine.tree, self._store
-        version, (whole, changes) = tree.version, tree.since("reported", self._version)
+        version, (is_complete, changes) = tree.version, tree.since("reported", self._version)
         if not changes:
             self._version = version
             return None
         payloads = {
-            f"{self._spec.status_base}/{path}": (
-                f'{report[:-1]}, "boot_id": "{BOOT_ID}"}}'.encode() if report else b""
-            )
+            f"{self._spec.status_base}/{path}": _with_boot_id(report) if report else b""
             for path, report in changes
         }
         # The topics on the broker are noted in the store, to clear those of an earlier run too.
         known = set(store.notes.get(self._note, ()))
-        if whole:
+        if is_complete:
             payloads = dict.fromkeys(known, b"") | payloads
         self._remember(known | payloads.keys())
-        refusal = await self._refusal_of([(t, payload, True) for t, payload in payloads.items()])
+        refusal = await self._publish([(t, payload, True) for t, payload in payloads.items()])
         self._version = 0 if refusal else version
         cleared = {topic for topic, payload in payloads.items() if not payload}
         self._remember((known | payloads.keys()) - cleared)
@@ -114,6 +116,7 @@ class StatusPublisher:
         if len(topics) != len(self._store.notes.get(self._note, ())):
             self._store.note(self._note, sorted(topics))
 
-    async def _refusal_of(self, messages: list[Message]) -> str | None:
+    async def _publish(self, messages: list[Message]) -> str | None:
+        """Returns the broker's reason if it refuses any of them."""
         refusals = await self._send(Messages(messages))
         return sanitize(refusals[0].reason) if refusals else None

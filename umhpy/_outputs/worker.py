@@ -1,9 +1,13 @@
-"""The worker for one output. It is proven by the broker's acknowledgements."""
+"""The worker for one output. It is healthy only once the target has acknowledged data."""
 
 from functools import cached_property
 
+from umhpy._config.specs import OutputSpec
+from umhpy._outputs.broker_connection import BrokerConnection
 from umhpy._outputs.config import OutputConfig
-from umhpy._outputs.connection import DEGRADED_AFTER, OutputConnection, OutputSeen
+from umhpy._outputs.connection import OutputSeen
+from umhpy._outputs.typed_connection import TypedConnection
+from umhpy._plugin.output import Output, OutputSettings
 from umhpy._runtime.builtin import BuiltinWorker, PerConfig
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
@@ -14,70 +18,81 @@ from umhpy._util.text import count
 
 class OutputWorker(BuiltinWorker[OutputConfig, OutputSeen]):
     initial = Starting("connecting")
-    _connection = PerConfig[OutputConnection]()
+    _connection = PerConfig[BrokerConnection | TypedConnection]()
 
     @cached_property
     def meter(self) -> Meter:
         return Meter("messages")
 
     async def run(self) -> None:
+        config = self.config
         # Tags are published when they change, so an output that starts later than the gateway
         # would hear nothing of the steady ones. A restart after a failure needs no repeat.
         if not self._connection:
-            self.config.tags.announce_for(self.config.cursor.done)
-        self._connection = connection = OutputConnection(self.config, self.meter, self.wake)
+            config.tags.announce_for(config.cursor.done)
+        self._connection = connection = _connection_type(config.spec)(config, self.meter, self.wake)
         await connection.run()
 
     async def observe(self) -> OutputSeen:
-        return self._connection.look() if self._connection else OutputSeen()
+        return self._connection.observe() if self._connection else OutputSeen()
 
     @staticmethod
     def decide(s: Snapshot[OutputConfig, OutputSeen]) -> Verdict:
         seen, spec = s.seen, s.config.spec
-        broker = spec.settings.endpoint
-        if seen.error:
-            return Degraded(seen.error)
+        target, wording = spec.settings.endpoint, _connection_type(spec).wording
+        if problem := seen.stall or seen.error:
+            return Degraded(problem)
         if not seen.connected:
-            return Starting(f"connecting to {broker}")
-        if seen.stalled:
-            return Degraded(f"{broker} has acknowledged nothing for {DEGRADED_AFTER:g} s")
-        if seen.held:
-            topics, first, why = seen.held
-            return Degraded(
-                f"{broker} refuses {count(topics, 'topic')} ({why}), first {first}; "
-                "the store keeps their values until it takes them, or `exclude` gives them up"
-            )
-        if seen.status_refusal:
-            return Degraded(f"{broker} refuses {spec.status_base}/# ({seen.status_refusal})")
-        if seen.subscription_refusal:
-            topic, why = seen.subscription_refusal
-            return Degraded(
-                f"{broker} refuses a subscription to {topic} ({why}), so no writes come"
-            )
-        if seen.set_aside:
-            messages, topic, why = seen.set_aside
-            what = f"{count(messages, 'message')} set aside"
-            return Degraded(f"{what}: {broker} refused the last, on {topic} ({why})")
+            return Starting(wording.connecting.format(target))
+        if problem := _refusal(seen, spec):
+            return Degraded(problem)
         if seen.falling_behind:
-            return Degraded(f"values come faster than {broker} takes them; the backlog grows")
+            return Degraded(f"values come faster than {target} takes them; the backlog grows")
         if seen.subscribing:
-            return Starting(f"subscribing to writes at {broker}")
-        if seen.acknowledged:
-            return Running(f"delivering to {broker}")
+            return Starting(f"subscribing to writes at {target}")
+        if seen.proven:
+            return Running(f"delivering to {target}")
         if seen.idle:
-            return Idle(f"connected to {broker}, with nothing to send yet")
-        return Starting(f"waiting for the first acknowledgement from {broker}")
+            return Idle(wording.idle.format(target))
+        return Starting(wording.unproven.format(target))
 
     def compare(self, seen: OutputSeen) -> list[Comparison]:
-        settings, is_acknowledged = (
-            self.config.spec.settings,
-            seen.acknowledged and not seen.stalled,
-        )
-        return [
-            Comparison("broker", settings.endpoint, None),
+        spec = self.config.spec
+        rows = [
+            Comparison(_connection_type(spec).wording.noun, spec.settings.endpoint, None),
             expect("connection", "open", seen.connected, seen.error or "closed"),
-            expect("acknowledgements", "in time", is_acknowledged, "none"),
+            expect("acknowledgements", "in time", seen.proven and not seen.stall, "none"),
             expect("backlog", "not growing", seen.connected and not seen.falling_behind, "growing"),
-            Comparison("refused topics", 0, len(self.config.cursor.blocked_topics)),
-            Comparison("format", settings.format, None),
         ]
+        if isinstance(spec.settings, OutputSettings):
+            rows.append(Comparison("refused topics", 0, len(self.config.cursor.blocked_topics)))
+            rows.append(Comparison("format", spec.settings.format, None))
+        return rows
+
+
+def _connection_type(spec: OutputSpec) -> type[BrokerConnection | TypedConnection]:
+    return BrokerConnection if issubclass(spec.kind, Output) else TypedConnection
+
+
+def _refusal(seen: OutputSeen, spec: OutputSpec) -> str | None:
+    """The most serious thing that the target refuses, as a reason."""
+    target = spec.settings.endpoint
+    if blocked := seen.blocked_topics:
+        return (
+            f"{target} refuses {count(blocked.total, 'topic')} ({blocked.reason}), "
+            f"first {blocked.first}; their values wait in the store until it accepts them, "
+            "or until you `exclude` them"
+        )
+    if seen.status_refusal:
+        return f"{target} refuses {spec.status_base}/# ({seen.status_refusal})"
+    if refused := seen.refused_filter:
+        return (
+            f"{target} refuses a subscription to {refused.topic_filter} ({refused.reason}), "
+            "so write requests cannot arrive"
+        )
+    if dead := seen.dead_letters:
+        return (
+            f"{count(dead.total, 'dead letter')}, which {target} refused for good; "
+            f"the last was for {dead.topic} ({dead.reason})"
+        )
+    return None

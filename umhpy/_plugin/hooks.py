@@ -6,8 +6,8 @@ from typing import Any
 import pluggy
 
 from umhpy._plugin.driver import Driver
-from umhpy._plugin.output import Output
 from umhpy._plugin.step import Step
+from umhpy._plugin.typed_output import OutputType
 from umhpy._runtime.worker import Worker
 
 PROJECT = "umhpy"
@@ -22,7 +22,7 @@ def umhpy_drivers() -> Mapping[str, type[Driver[Any, Any]]]:
 
 
 @_hookspec
-def umhpy_outputs() -> Mapping[str, type[Output[Any]]]:
+def umhpy_outputs() -> Mapping[str, OutputType]:
     """Outputs, by the name that an output gives as its `type`."""
     return {}
 

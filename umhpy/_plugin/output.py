@@ -1,4 +1,4 @@
-"""The output API: one class for a kind of broker."""
+"""The API for outputs that publish rendered messages to a broker."""
 
 import asyncio
 import re
@@ -13,29 +13,40 @@ from umhpy._core import Messages
 from umhpy._plugin.model import Model
 
 
-def _pattern(pattern: str) -> str:
+def _check_pattern(pattern: str) -> str:
     if not re.fullmatch(r"(?:(?:\+|[\w*-]+)/)*(?:\+|#|[\w*-]+)", pattern, re.ASCII):
         raise ValueError(
-            "must be a topic in which + is one level, * part of one, and # at the end the rest"
+            "must be a topic, in which + matches one level, * matches part of a level, "
+            "and # at the end matches the rest"
         )
     if not pattern.startswith(("umh/", "+", "#", "*")):
         raise ValueError("matches nothing, because every topic begins with umh/v1/")
     return pattern
 
 
-_Patterns = tuple[Annotated[str, Field(max_length=1000), AfterValidator(_pattern)], ...]
+_Patterns = tuple[Annotated[str, Field(max_length=1000), AfterValidator(_check_pattern)], ...]
 
 
-class OutputSettings(Model):
-    """An entry of `outputs`. An output's subclass adds its own keys."""
+class BaseOutputSettings(Model):
+    """The keys that outputs of both kinds have."""
 
     type: str = Field(description="The kind of output.")
-    format: Literal["tag", "batch"] = Field(
-        "tag", description="A message a value, or a message a poll."
-    )
-    retain: bool = Field(False, description="Whether the broker keeps the last value of a topic.")
     include: _Patterns = Field((), description="Only tags whose topic matches one of these.")
     exclude: _Patterns = Field((), description="No tags whose topic matches one of these.")
+
+    @property
+    def endpoint(self) -> str:
+        """What to call the target in reasons. It must hold no secret."""
+        return "the target"
+
+
+class OutputSettings(BaseOutputSettings):
+    """An entry of `outputs` for a broker. The output's subclass adds its own keys."""
+
+    format: Literal["tag", "batch"] = Field(
+        "tag", description="One message for each value, or one for each poll."
+    )
+    retain: bool = Field(False, description="Whether the broker keeps the last value of a topic.")
 
     @property
     def endpoint(self) -> str:
@@ -60,7 +71,7 @@ class Received:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Session:
-    """Who is connecting."""
+    """What the gateway gives an output for one connection."""
 
     #: Unique to this gateway and output.
     client_id: str
@@ -72,11 +83,11 @@ class Session:
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
-    """The broker's no to the message at `index`."""
+    """The broker has refused the message at `index`."""
 
     index: int
     reason: str
-    #: The fault is in the message itself. It is set aside, not kept for another try.
+    #: The fault is in the message itself, so it becomes a dead letter and is not retried.
     for_good: bool = False
 
 
@@ -113,8 +124,8 @@ class Output(ABC, Generic[OutputSettingsT]):
     ) -> Awaitable[Sequence[Refusal]]:
         """Optional: takes the place of `publish`, with a `(bridge, unit)` for each message.
 
-        They are as they were when the value was read. Only a tag's value has a unit, and the
-        result of a write has neither; what is missing is empty.
+        Labels date from when the value was read. Only a tag's value has a unit, and the result
+        of a write has neither. A missing label is an empty string.
         """
         raise NotImplementedError
 
@@ -123,11 +134,11 @@ class Output(ABC, Generic[OutputSettingsT]):
         raise NotImplementedError
 
     def subscribe(self, filters: Sequence[str]) -> Awaitable[Sequence[Refusal]]:
-        """Optional, to be a source of writes: adds subscriptions for as long as it is connected."""
+        """Optional, to receive write requests: adds subscriptions, until the connection ends."""
         raise NotImplementedError
 
     async def goodbye(self) -> None:
-        """Optional: drops the last will, before `close`. The broker knows that we are offline."""
+        """Optional: withdraws the last will at a clean stop, after the offline status is sent."""
 
     async def watch(self) -> None:
         """Optional: raises as soon as the connection is lost."""

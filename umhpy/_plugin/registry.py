@@ -10,13 +10,19 @@ from umhpy._plugin import hooks
 from umhpy._plugin.driver import Driver
 from umhpy._plugin.output import Output
 from umhpy._plugin.step import Step
+from umhpy._plugin.typed_output import BlockingOutput, OutputType, TypedOutput
 from umhpy._runtime.worker import Worker
 from umhpy._util.errors import describe_exception
 from umhpy._util.text import sanitize
 
 #: The version of the plugin API. A plugin's module names the one that it needs as `umhpy_api`.
 API = 1
-_BASES = {"drivers": Driver, "outputs": Output, "workers": Worker, "steps": Step}
+_BASES: dict[str, tuple[type, ...]] = {
+    "drivers": (Driver,),
+    "outputs": (Output, TypedOutput, BlockingOutput),
+    "workers": (Worker,),
+    "steps": (Step,),
+}
 
 
 @dataclass
@@ -31,7 +37,7 @@ class Plugin:
 class PluginRegistry:
     def __init__(self) -> None:
         self.drivers: dict[str, type[Driver[Any, Any]]] = {}
-        self.outputs: dict[str, type[Output[Any]]] = {}
+        self.outputs: dict[str, OutputType] = {}
         self.workers: dict[str, type[Worker[Any, Any]]] = {}
         self.steps: dict[str, type[Step]] = {}
         self.plugins: list[Plugin] = []
@@ -91,10 +97,11 @@ def _provided_classes(entry: EntryPoint) -> list[tuple[str, str, type]]:
     manager.add_hookspecs(hooks)
     manager.register(module)
     provided: list[tuple[str, str, type]] = []
-    for kind, base in _BASES.items():
+    for kind, bases in _BASES.items():
         for offered in getattr(manager.hook, f"umhpy_{kind}")():
             for name, cls in offered.items():
-                if not (isinstance(cls, type) and issubclass(cls, base)):
-                    raise _Incompatible(f"its {name} is not a subclass of {base.__name__}")
+                if not (isinstance(cls, type) and issubclass(cls, bases)):
+                    expected = " or ".join(base.__name__ for base in bases)
+                    raise _Incompatible(f"its {name} is not a subclass of {expected}")
                 provided.append((kind, name.lower(), cls))
     return provided

@@ -201,7 +201,7 @@ def test_a_refused_topic_in_a_long_row_on_a_slow_line_loses_nothing(gateway, plc
 
 def test_exclude_gives_up_a_refused_topic(gateway, plc, idle_broker):
     broker = idle_broker.start(acl(idle_broker, "deny umh/v1/acme/press/_raw/a", "readwrite #"))
-    start(gateway, plc, broker).wait_for("outputs/plant", "degraded", "`exclude` gives them up")
+    start(gateway, plc, broker).wait_for("outputs/plant", "degraded", "until you `exclude` them")
     gateway.config["outputs"]["plant"]["exclude"] = ["umh/v1/acme/press/_raw/a"]
     gateway.write().green()
 
@@ -222,7 +222,7 @@ def test_a_message_that_is_too_large_is_set_aside(gateway, plc, idle_broker, lim
     seen = broker.subscribe()
     long = {"address": "holding:1", "type": "string", "length": 125}
     start(gateway, plc, broker, {"a": "holding:0", "long": long})
-    gateway.wait_for("outputs/plant", "degraded", "1 message set aside")
+    gateway.wait_for("outputs/plant", "degraded", "1 dead letter")
     plc.holding[1] = 0x4100
     until(lambda: seen.values("_raw/long") == ["A"] and seen.values("_raw/a")[:3] == [1, 2, 3])
 

@@ -81,7 +81,7 @@ def test_a_record_that_is_too_large_is_set_aside_and_takes_no_other_with_it(gate
     press = plc.bridge({"n": "holding:0"}, timeout="10s")
     bridges = {"press": press, "large": wide(100), "huge": wide(150)}
     gateway.start(bridges=bridges, outputs={"k": cluster.output(format="batch")})
-    reason = gateway.wait_for("outputs/k", "degraded", "set aside")["reason"]
+    reason = gateway.wait_for("outputs/k", "degraded", "dead letter")["reason"]
     assert "umh/v1/acme/huge/_batch/huge (too large, at 61," in reason
     last = len(served) + 2
 

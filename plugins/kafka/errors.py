@@ -1,4 +1,4 @@
-"""librdkafka's errors, in words that say what to do."""
+"""Turning librdkafka's errors into reasons that say what to do."""
 
 import re
 from typing import TYPE_CHECKING
@@ -8,7 +8,9 @@ if TYPE_CHECKING:
 
 from umhpy.plugins.kafka.properties import BATCH_BYTES
 
-HANGS_UP = "it closes the connection; tls, tls.cert or username may not be as its port expects"
+CLOSED_BY_BROKER = (
+    "it closes the connection; tls, tls.cert or username may not be what its port expects"
+)
 _NO_TOPIC = "it has no topic {topic}; create it, or set `topic`"
 _BY_NAME = {
     "UNKNOWN_TOPIC_OR_PART": _NO_TOPIC,
@@ -31,29 +33,29 @@ _BY_TEXT = {
         "the certificate of {broker} is not trusted, or is for another name; see tls.ca"
     ),
     "certificate required": "{broker} asks for a client certificate; set tls.cert",
-    "ssl.ca.location failed": "tls.ca holds no PEM certificate",
-    "ssl.certificate.location failed": "tls.cert holds no PEM certificate",
-    "ssl.key.location failed": "tls.cert, tls.key and tls.key_password do not go together",
-    "Private key check failed": "tls.cert and tls.key do not go together",
+    "ssl.ca.location failed": "tls.ca contains no PEM certificate",
+    "ssl.certificate.location failed": "tls.cert contains no PEM certificate",
+    "ssl.key.location failed": "tls.cert, tls.key and tls.key_password do not match",
+    "Private key check failed": "tls.cert and tls.key do not match",
     "Connection refused": "{broker} refuses the connection",
     "SSL handshake failed": "TLS with {broker} failed; the port may not be one for TLS",
     "Disconnected": "{broker} has closed the connection",
 }
 # As in `ssl://kafka:9093/bootstrap: what happened (after 3ms in state CONNECT)`.
-_ABOUT_A_BROKER = re.compile(
+_BROKER_MESSAGE = re.compile(
     r"(?:\w+://)?(\S+:\d+)/\w+: (.*?)(?: \(after \d+ms in state .*)?", re.S
 )
 
 
-def in_words(error: "KafkaError", topic: str) -> str:
-    """The broker is named, since it may be one that the cluster has told us of."""
-    found = _ABOUT_A_BROKER.fullmatch(error.str())
+def format_kafka_error(error: "KafkaError", topic: str) -> str:
+    """The reason names the broker, which may be one that is not in the config."""
+    found = _BROKER_MESSAGE.fullmatch(error.str())
     broker, text = found.groups() if found else ("the broker", error.str())
     if error.name() == "_AUTHENTICATION":
         return f"the login failed: {text.removeprefix('SASL authentication error: ')}"
-    by_text = (words for part, words in _BY_TEXT.items() if part in text)
-    if words := _BY_NAME.get(error.name()) or next(by_text, None):
-        return words.format(topic=topic, broker=broker)
+    by_text = (template for part, template in _BY_TEXT.items() if part in text)
+    if template := _BY_NAME.get(error.name()) or next(by_text, None):
+        return template.format(topic=topic, broker=broker)
     if text.startswith("Broker: ") or error.name() == "UNKNOWN":
         return f"it refuses records for the topic {topic}: {text.removeprefix('Broker: ')}"
     return f"{broker}: {text}" if found else text

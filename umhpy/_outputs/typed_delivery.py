@@ -1,0 +1,126 @@
+"""Delivering the log to a typed output, as batches."""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from umhpy._outputs.acknowledgements import Acknowledgements
+from umhpy._outputs.config import OutputConfig
+from umhpy._outputs.delivery import Delivery, InFlight, Part
+from umhpy._plugin.data import Batch, Record, Sample
+from umhpy._plugin.typed_output import DeadLetter, TypedOutput
+from umhpy._store.reader import DamagedRow, LogReader, topic_filter
+from umhpy._util.text import sanitize
+
+# A call takes whole rows until it reaches one of these limits. They make a sync or a commit worth
+# its cost, and keep the decoding of one call to a few milliseconds.
+_MAX_ROWS = 200
+_MAX_BYTES = 64 << 10
+# A row is backlog once it has waited for this many of the supervisor's ticks, a second apart.
+_BACKLOG_AFTER_TICKS = 5
+
+
+class TypedDelivery(Delivery[TypedOutput[Any], list[Batch]]):
+    """One call at a time. The rows that are stored during a call go into the next one together."""
+
+    window = 1
+
+    def __init__(
+        self, config: OutputConfig, wake: Callable[[], None], write_interval: float
+    ) -> None:
+        cursor, settings = config.cursor, config.spec.settings
+        if cursor.blocked_topics:
+            # The output was a broker until its `type` changed. It goes back for the refused topics.
+            cursor.advance(cursor.delivered)
+            cursor.blocked_topics.clear()
+            cursor.save_blocked_topics()
+        super().__init__(config, wake)
+        self._reader = LogReader(config.store, topic_filter(settings.include, settings.exclude))
+        self._write_interval = write_interval
+        # While this is not 0, rows are left in the store to gather until that time.
+        self._next_read_at = 0.0
+        # The store's last row when the connection was opened, and then at each recent tick.
+        self._last_rows: deque[int] = deque(maxlen=_BACKLOG_AFTER_TICKS + 1)
+
+    def attach(self, output: TypedOutput[Any], acks: Acknowledgements) -> None:
+        super().attach(output, acks)
+        self._last_rows.clear()
+        self._note_last_row()
+
+    @property
+    def backlog_rows(self) -> int:
+        """Rows that only wait for the call under way are left out, since their number swings."""
+        return max(self._last_backlog_row - self._cursor.done, 0)
+
+    @property
+    def _last_backlog_row(self) -> int:
+        return self._last_rows[0]
+
+    async def run(self) -> None:
+        with self._config.engine.ticked.calling(self._note_last_row):
+            await super().run()
+
+    async def flush(self) -> None:
+        self._write_interval = self._next_read_at = 0.0
+        await super().flush()
+
+    async def _while_idle(self, appended: asyncio.Event) -> None:
+        if self._next_read_at:
+            await asyncio.sleep(self._next_read_at - self._clock())
+            self._next_read_at = 0.0
+        else:
+            await appended.wait()
+
+    def _note_last_row(self) -> None:
+        self._last_rows.append(self._store.last_row)
+
+    def _read_parts(self) -> list[Part[list[Batch]]]:
+        if self._next_read_at:
+            return []
+        batches: list[Batch] = []
+        position, rows, size = self._last_read, 0, 0
+        while rows < _MAX_ROWS and size < _MAX_BYTES and (row := self._store.row_after(position)):
+            position, rows = row.id, rows + 1
+            try:
+                batches += self._reader.batches(row, is_backlog=row.id <= self._last_backlog_row)
+                size += len(row.data)
+            except DamagedRow:
+                self._count_as_lost(row)
+        if batches and self._write_interval and position == self._store.last_row:
+            self._next_read_at = self._clock() + self._write_interval
+        return [Part(position, True, batches)] if rows else []
+
+    def _send(self, part: Part[list[Batch]]) -> InFlight[list[Batch]]:
+        # A part that is sent again after a reconnect may have been live when it was read.
+        batches = [
+            replace(batch, is_backlog=True)
+            if not batch.is_backlog and batch.position <= self._last_backlog_row
+            else batch
+            for batch in part.content
+        ]
+        items = sum(len(b.samples) + len(b.removals) + len(b.records) for b in batches)
+        answer = self._acks.track(self._write(batches), items) if items else None
+        return InFlight(batches, items, answer)
+
+    async def _write(self, batches: list[Batch]) -> Sequence[DeadLetter]:
+        try:
+            return await self._output.write(batches) or ()
+        except SystemExit as error:
+            # From a task, it would end the event loop and so the whole gateway.
+            raise RuntimeError("the plugin called sys.exit") from error
+
+    def _on_refusals(self, content: list[Batch], refusals: Sequence[DeadLetter], row: int) -> None:
+        for letter in refusals:
+            item = letter.item
+            payload: dict[str, object] = {"timestamp_ms": item.timestamp_ms}
+            if isinstance(item, Record):
+                payload |= {"id": item.id, **item.fields}
+            elif isinstance(item, Sample):
+                payload |= {"value": item.value, "quality": item.quality}
+            topic = item.topic if isinstance(item, Record) else item.tag.topic
+            self._add_dead_letter(
+                topic, json.dumps(payload, separators=(",", ":")).encode(), sanitize(letter.reason)
+            )
