@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Settings:
-    """The options from the command line. Where a field is None, each row has a default of its own."""
+    """The options from the command line. Where one is None, each row has its own default."""
 
     devices: int
     seconds: int | None

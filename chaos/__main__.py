@@ -93,9 +93,8 @@ def main() -> int:
     if namespace_error is not None:
         left_out = [name for name in kinds if KINDS[name].needs_namespaces]
         kinds = [name for name in kinds if name not in left_out]
-        print(
-            f"LEFT OUT, because there are no namespaces ({namespace_error}): {', '.join(left_out) or 'nothing'}"
-        )
+        names = ", ".join(left_out) or "nothing"
+        print(f"LEFT OUT, because there are no namespaces ({namespace_error}): {names}")
     if not kinds:
         return 2
     folder = Path(tempfile.mkdtemp(prefix="umhpy-chaos-"))

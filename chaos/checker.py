@@ -196,7 +196,8 @@ class Checker:
                 self.longest_green[kind] = max(self.longest_green.get(kind, 0), took)
             if took > limit and since != reported:
                 reported, who = since, " and ".join(sorted(paths))
-                yield f"{who} green for over {limit:g} s from {self._format_time(since)}, with no data"
+                began = self._format_time(since)
+                yield f"{who} green for over {limit:g} s from {began}, with no data"
 
 
 def _arrivals(replies: Iterable[Reply]) -> Iterator[float]:
