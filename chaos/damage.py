@@ -1,29 +1,33 @@
-"""Ways to harm a store while its gateway is down. Each tells whether it has changed a byte."""
+"""Ways to damage a store while its gateway is down. Each tells whether it has changed a byte."""
 
-import contextlib
 import os
 import random
-import sqlite3
 from pathlib import Path
 
 
-def _file_of(store: Path, chance: random.Random) -> Path:
-    """The database, or after a kill its write-ahead log."""
-    log = store.with_name(f"{store.name}-wal")
-    return log if log.exists() and chance.random() < 0.4 else store
+def _segments(data_dir: Path) -> list[Path]:
+    return sorted((data_dir / "log").glob("*.seg"))
 
 
-def truncate(store: Path, chance: random.Random) -> bool:
-    path = _file_of(store, chance)
+def _pick_file(data_dir: Path, chance: random.Random) -> Path:
+    """The newest segment, any segment, store.db, or after a kill its write-ahead log."""
+    segments = _segments(data_dir)
+    paths = [data_dir / "store.db", data_dir / "store.db-wal"]
+    paths += [segments[-1], chance.choice(segments)] if segments else []
+    return chance.choice([path for path in paths if path.exists()])
+
+
+def truncate(data_dir: Path, chance: random.Random) -> bool:
+    path = _pick_file(data_dir, chance)
     size = path.stat().st_size
     os.truncate(path, chance.choice([0, chance.randrange(size or 1), max(size - 100, 0)]))
     return size > 0
 
 
-def corrupt(store: Path, chance: random.Random) -> bool:
+def corrupt(data_dir: Path, chance: random.Random) -> bool:
     if chance.random() < 0.3:
-        return _flip_a_bit_in_the_backlog(store, chance)
-    path = _file_of(store, chance)
+        return _flip_a_bit_in_the_backlog(data_dir, chance)
+    path = _pick_file(data_dir, chance)
     size = path.stat().st_size
     with path.open("r+b") as file:
         for _ in range(chance.choice([1, 3, 30])):
@@ -32,15 +36,10 @@ def corrupt(store: Path, chance: random.Random) -> bool:
     return True
 
 
-def _flip_a_bit_in_the_backlog(store: Path, chance: random.Random) -> bool:
-    with (
-        contextlib.suppress(sqlite3.DatabaseError),
-        contextlib.closing(sqlite3.connect(store, isolation_level=None)) as db,
-    ):
-        if rows := db.execute("SELECT id, data FROM log ORDER BY id DESC LIMIT 5").fetchall():
-            row, data = chance.choice(rows)
-            data = bytearray(data)
-            data[chance.randrange(len(data))] ^= 1 << chance.randrange(8)
-            db.execute("UPDATE log SET data = ? WHERE id = ?", (data, row))
+def _flip_a_bit_in_the_backlog(data_dir: Path, chance: random.Random) -> bool:
+    for path in _segments(data_dir)[-1:]:
+        if data := bytearray(path.read_bytes()):
+            data[-1 - chance.randrange(min(len(data), 1000))] ^= 1 << chance.randrange(8)
+            path.write_bytes(data)
             return True
     return False

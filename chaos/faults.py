@@ -63,7 +63,7 @@ async def _damage_store(harm: Callable[[Path, Random], bool], injection: Injecti
         await asyncio.sleep(1)
         async with plant.gateway.down(rng.choice([signal.SIGKILL, signal.SIGTERM])):
             plant.ledger.damaged_at = plant.ledger.damaged_at or now()
-            return harm(plant.disk.path / "store.db", rng)
+            return harm(plant.disk.path, rng)
 
 
 async def _kill_child(injection: Injection) -> bool:

@@ -5,20 +5,23 @@ import contextlib
 import shutil
 import signal
 import sqlite3
+from collections.abc import Callable
+from pathlib import Path
 
 from chaos.config import BRIDGES, STABLE_TAGS
 from chaos.faults import frozen
 from chaos.ledger import until
 from chaos.plant import RECOVERY, Plant
+from umhpy._store.catalog import schema_checksum
+from umhpy._store.cursors import Cursors
+from umhpy._store.store import Store
 
 
-async def _edit_backlog(plant: Plant, statement: str) -> None:
+async def _edit_backlog(plant: Plant, edit: Callable[[Path], None]) -> None:
     with frozen(plant.brokers["tags"].process.pid):
         await asyncio.sleep(1.5)
         async with plant.gateway.down(signal.SIGKILL):
-            path = plant.disk.path / "store.db"
-            with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
-                db.execute(statement)
+            edit(plant.disk.path)
             # What it was sent while frozen must not be acknowledged after all.
             plant.brokers["tags"].kill()
     plant.brokers["tags"].start()
@@ -26,14 +29,25 @@ async def _edit_backlog(plant: Plant, statement: str) -> None:
 
 async def _lose(plant: Plant) -> None:
     """The backlog vanishes from the store, with no trace of damage."""
-    await _edit_backlog(plant, "DELETE FROM log WHERE id < (SELECT max(id) FROM log)")
+
+    def skip(data_dir: Path) -> None:
+        with contextlib.closing(Store(data_dir)) as store:
+            for _, cursor in Cursors(store).items():
+                cursor.advance(store.last_row)
+
+    await _edit_backlog(plant, skip)
 
 
 async def _falsify(plant: Plant) -> None:
-    """The backlog's layouts give a tag another name."""
-    await _edit_backlog(
-        plant, f"UPDATE layouts SET json = replace(json, '{STABLE_TAGS[1]}', 'n_9')"
-    )
+    """The backlog's schemas give a tag another name."""
+
+    def rename(data_dir: Path) -> None:
+        with contextlib.closing(sqlite3.connect(data_dir / "store.db")) as db, db:
+            db.create_function("checksum", 3, schema_checksum)
+            db.execute("UPDATE schemas SET json = replace(json, ?, 'n_9')", (STABLE_TAGS[1],))
+            db.execute("UPDATE schemas SET crc = checksum(id, bridge, json)")
+
+    await _edit_backlog(plant, rename)
 
 
 async def _repeat(plant: Plant) -> None:

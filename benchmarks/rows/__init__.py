@@ -1,6 +1,6 @@
 """The rows of the benchmark, in the order in which they run."""
 
-from . import cycle, diff, drain, idle, most, opcua, scheduler, steady, writes
+from . import cycle, diff, disk, drain, idle, most, opcua, scheduler, steady, writes
 
 ROWS = {
     row.name: row
@@ -17,6 +17,7 @@ ROWS = {
         drain.DRAIN,
         drain.DRAIN_V3,
         drain.DRAIN_TAG,
+        disk.DISK_WRITES,
         opcua.OPCUA,
         writes.WRITES,
     )

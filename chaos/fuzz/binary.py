@@ -14,7 +14,7 @@ from umhpy.plugins.opcua.datatypes import DataType, Field
 from umhpy.plugins.opcua.members import Members
 
 _VALUES = [True, 7, -(2**63), 2**64 - 1, 23.4, 1 / 3, 'a "text"']
-_QUESTION = PendingRequest(ModbusSettings(url="tcp://127.0.0.1"), b"\x03\0\0\0\x02", 4)
+_REQUEST = PendingRequest(ModbusSettings(url="tcp://127.0.0.1"), b"\x03\0\0\0\x02", 4)
 _TAGS = [
     TagInfo(bridge="b", name=f"t{n}", location="a", contract="_raw", topic="", type="number")
     for n in range(len(_VALUES))
@@ -76,15 +76,15 @@ def _store_blob(chunk: bytes) -> None:
 def _modbus_frames(data: bytes) -> None:
     for kind in FRAMINGS.values():
         framing, step = kind(), len(data) % 7 + 1
-        framing.frame(_QUESTION)
+        framing.frame(_REQUEST)
         with suppress(BadReply, DeviceError, LinkError):
             for at in range(0, len(data), step):
                 framing.received += data[at : at + step]
-                if (reply := framing.answer(_QUESTION)) is not None:
+                if (reply := framing.answer(_REQUEST)) is not None:
                     assert reply[0] == 0x83 or (reply[:2] == b"\x03\x04" and len(reply) == 6)
                     break
             else:
-                framing.why_none(_QUESTION)
+                framing.timeout_error(_REQUEST)
 
 
 def _mqtt(data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""A whole store, harmed as a disk would harm it."""
+"""A whole store, damaged as a failing disk would damage it."""
 
 import asyncio
 import shutil
@@ -16,16 +16,16 @@ from umhpy._store.store import Store
 from umhpy._store.tag_schema import StoredTag, TagSchema
 
 _ROWS = 150
-_LAYOUT = TagSchema("b", "umh/v1/a", [StoredTag(f"t{n}", "_raw") for n in range(8)])
+_SCHEMA = TagSchema("b", "umh/v1/a", [StoredTag(f"t{n}", "_raw") for n in range(8)])
 
 
 def _append(store: Store, number: int) -> None:
-    rules = [_core.Rule(None, None, 0, None)] * len(_LAYOUT.tags)
-    table = _core.Table(store.layouts["b"][0], rules, 60, True)
+    rules = [_core.Rule(None, None, 0, None)] * len(_SCHEMA.tags)
+    table = _core.Table(store.schemas["b"][0], rules, 60, True)
     table.put(0, number, None, number, 0)
-    piece = table.take()
-    assert piece
-    store.stage("b", *piece)
+    chunk = table.take()
+    assert chunk
+    store.stage("b", *chunk)
     store.finish("b")
     store.commit()
 
@@ -33,13 +33,15 @@ def _append(store: Store, number: int) -> None:
 async def _make(folder: Path) -> dict[str, bytes]:
     for numbers in (range(_ROWS - 5), range(_ROWS - 5, _ROWS)):
         store = Store(folder)
+        store.log.segment_bytes = 2000
         Cursors(store).use(["out"])
-        store.use_layout("b", _LAYOUT.dumps())
-        store.note("status/out", [f"umh/v1/a/_status/edge1/{n}" for n in range(40)])
+        store.set_schema("b", _SCHEMA.dumps())
+        store.set_note("status/out", [f"umh/v1/a/_status/edge1/{n}" for n in range(40)])
         for number in numbers:
             _append(store, number)
-        # As a kill leaves them, with the newest rows in the write-ahead log.
-        files = {path.name: path.read_bytes() for path in folder.iterdir()}
+        # As a kill leaves them, with the newest notes in the write-ahead log.
+        paths = [path for path in folder.rglob("*") if path.is_file()]
+        files = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
         store.close()
     return files
 
@@ -54,7 +56,7 @@ async def _drain(folder: Path) -> None:
     store = Store(folder)
     try:
         (cursors := Cursors(store)).use(["out"])
-        store.use_layout("b", _LAYOUT.dumps())
+        store.set_schema("b", _SCHEMA.dumps())
         _append(store, _ROWS)
         feed, at, numbers = MessageRenderer(store), cursors["out"].done, []
         while row := store.row_after(at):
@@ -63,14 +65,16 @@ async def _drain(folder: Path) -> None:
             try:
                 messages = [message for part in feed.parts(row) for message in part]
             except DamagedRow:
-                store.lose(1)
+                store.count_lost(1)
                 continue
             for topic, payload, _ in messages:
                 assert topic in ("umh/v1/a/_raw/t0", "umh/v1/a/_quality/t0")
                 numbers += [int(payload.split(b":")[-1][:-1])] if "_raw" in topic else []
-        is_shown = store.aside or store.damaged or store.lost_at
+        is_shown = store.damaged_file or store.is_catalog_damaged or store.lost_at
         assert is_shown or numbers == list(range(_ROWS + 1)), "values are lost in silence"
-        assert store.damaged or numbers[-1] == _ROWS, f"new values stop at {at} of {store.last_row}"
+        assert store.is_catalog_damaged or numbers[-1] == _ROWS, (
+            f"new values stop at {at} of {store.last_row}"
+        )
     finally:
         store.close()
 
@@ -78,9 +82,10 @@ async def _drain(folder: Path) -> None:
 def _store_file(seed: bytes) -> None:
     chance, folder = Random(seed), Path(tempfile.mkdtemp(prefix="umhpy-fuzz-"))
     try:
+        (folder / "log").mkdir()
         for name, data in _files().items():
             (folder / name).write_bytes(data)
-        chance.choice([damage.truncate, *[damage.corrupt] * 4])(folder / "store.db", chance)
+        chance.choice([damage.truncate, *[damage.corrupt] * 4])(folder, chance)
         asyncio.run(_drain(folder))
     finally:
         shutil.rmtree(folder)

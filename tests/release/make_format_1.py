@@ -1,10 +1,15 @@
-"""How format-1.zip was made: a backlog with every kind of entry, holds, a command, a version.
+"""How the archives of format 1 were made, with release 0.1.0 installed.
 
-From `tests`, run `python -m release.make_format_1`. A later format gets an archive of its own.
+Each has a backlog with every kind of entry, holds, a command and a version of the config.
+format-1.zip is from a gateway that was stopped, and format-1-killed.zip from one that was killed.
+A later format gets an archive of its own.
+
+From `tests`, run `python -m release.make_format_1 ARCHIVE`.
 """
 
 import json
 import struct
+import sys
 import tempfile
 import zipfile
 from pathlib import Path
@@ -37,7 +42,7 @@ bridges:
 """
 
 
-def make(folder):
+def make(folder, is_killed):
     plc, broker, gateway = Plc().start(), Broker(folder), Gateway(folder)
     served = plc.counter()
     plc.holding |= dict(enumerate(struct.unpack(">8H", b"\xff" * 8 + "Süd".encode() + bytes(4)), 1))
@@ -60,7 +65,13 @@ def make(folder):
     }
     gateway.request("/api/v1/config", "PUT", gateway.token, edit)
     until(lambda: "n" in gateway.values())
-    gateway.stop()
+    if is_killed:
+        # The held values and the results must have reached the files.
+        count = len(served)
+        until(lambda: len(served) > count + 2)
+        gateway.kill()
+    else:
+        gateway.stop()
     names = [gateway.path, *(p for p in (folder / "data").rglob("*") if p.is_file())]
     stored = {str(path.relative_to(folder)): path.read_bytes() for path in names}
 
@@ -87,7 +98,7 @@ def make(folder):
 if __name__ == "__main__":
     with (
         tempfile.TemporaryDirectory() as name,
-        zipfile.ZipFile(Path(__file__).with_name("format-1.zip"), "w", zipfile.ZIP_DEFLATED) as out,
+        zipfile.ZipFile(sys.argv[1], "x", zipfile.ZIP_DEFLATED) as out,
     ):
-        for file, data in make(Path(name)).items():
+        for file, data in make(Path(name), "killed" in sys.argv[1]).items():
             out.writestr(file, data)

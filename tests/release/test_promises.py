@@ -4,6 +4,7 @@ import json
 import zipfile
 from pathlib import Path
 
+import pytest
 import surface
 
 from harness import until
@@ -17,9 +18,10 @@ def test_the_public_surface_is_the_one_that_is_promised():
     assert sorted(now - promised) == [], "make these private, or promise them: see surface.py"
 
 
-def test_a_data_dir_of_format_1_opens_whole(gateway, broker):
-    """The archive is never made again. make_format_1.py tells what is in it."""
-    with zipfile.ZipFile(HERE / "format-1.zip") as archive:
+@pytest.mark.parametrize("name", ["format-1.zip", "format-1-killed.zip"])
+def test_a_data_dir_of_format_1_opens_whole(gateway, broker, name):
+    """The archives are never made again. make_format_1.py tells what is in them."""
+    with zipfile.ZipFile(HERE / name) as archive:
         archive.extractall(gateway.folder)
     expected = json.loads((gateway.folder / "expected.json").read_text())
     # Held values belong to the device's address, at which there is no device any more.

@@ -131,8 +131,8 @@ class Delivery(ABC, Generic[OutputT, ContentT]):
             self._in_flight.append(self._send(self._unacknowledged[len(self._in_flight)]))
 
     def _count_as_lost(self, damaged: LogRow) -> None:
-        # The count in a damaged row may itself be damaged.
-        self._store.lose(max(damaged.values, 1) if isinstance(damaged.values, int) else 1)
+        # A row without values may have held qualities or results, and its loss must show too.
+        self._store.count_lost(max(damaged.values, 1))
 
     def _add_dead_letter(self, topic: str, payload: bytes, reason: str) -> None:
         self._store.dead_letter(self._config.spec.name, reason, topic, payload)

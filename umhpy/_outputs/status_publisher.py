@@ -114,7 +114,7 @@ class StatusPublisher:
 
     def _remember(self, topics: set[str]) -> None:
         if len(topics) != len(self._store.notes.get(self._note, ())):
-            self._store.note(self._note, sorted(topics))
+            self._store.set_note(self._note, sorted(topics))
 
     async def _publish(self, messages: list[Message]) -> str | None:
         """Returns the broker's reason if it refuses any of them."""

@@ -1,70 +1,102 @@
-"""How far each output has come."""
+"""How far each output, and each other reader of the log, has come."""
 
+import json
 from collections.abc import Collection, ItemsView
 
 from umhpy._store.store import Store
 
-_DONE, _HELD = "cursor/", "held/"
+# The prefixes of their keys in the store's state.
+_OUTPUT, _BLOCKED, _READER = "cursor/", "held/", "reader/"
 
 
 class Cursor:
-    def __init__(self, store: Store, name: str) -> None:
+    """A change is saved by the store's next commit, together with its rows and state."""
+
+    def __init__(self, store: Store, key: str) -> None:
         self._store = store
-        self._name = name
-        #: All messages up to this row are acknowledged, except those of `blocked_topics`.
-        self.done: int = store.notes[_DONE + name]
-        #: Topics that the broker refuses, each with the first row that it still needs.
-        self.blocked_topics: dict[str, int] = store.notes.get(_HELD + name, {})
+        self._key = key
+        self._blocked_key = _BLOCKED + key.removeprefix(_OUTPUT)
+        #: All messages up to this row are acknowledged, except those of `blocked_topics`. If the
+        #: cursor was lost to damage it is 0, so that rows are repeated and none is skipped.
+        self.done = int(store.state.get(key, 0))
+        #: The topics that the broker refuses, each with the first row that it still needs.
+        self.blocked_topics: dict[str, int] = json.loads(store.state.get(self._blocked_key, "{}"))
 
     def advance(self, row: int) -> None:
         self.done = row
-        self._store.note(_DONE + self._name, row)
+        self._store.set_state(self._key, b"%d" % row)
 
     def save_blocked_topics(self) -> None:
-        self._store.note(_HELD + self._name, self.blocked_topics or None)
+        topics = self.blocked_topics
+        self._store.set_state(self._blocked_key, json.dumps(topics).encode() if topics else None)
 
     @property
     def delivered(self) -> int:
-        """The last row of which this output needs nothing more."""
+        """The last row of which its owner needs nothing more."""
         return min(self.done, min(self.blocked_topics.values(), default=self.done + 1) - 1)
 
 
 class Cursors:
-    """The cursors of the outputs in the config.
+    """The cursors that keep rows in the store. Until told otherwise, they are the last run's.
 
-    The cursor of a removed output holds no data back, but stays for as long as its data does,
-    in case the output returns.
+    The cursor of a removed output keeps no rows, but stays for as long as its rows do, in case the
+    output returns.
     """
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._active: dict[str, Cursor] = {}
+        self._outputs = {n: Cursor(store, _OUTPUT + n) for n in store.notes.get("outputs", [])}
+        #: The cursors that belong to no output, by name.
+        self.readers = {
+            key.removeprefix(_READER): Cursor(store, key)
+            for key in store.state
+            if key.startswith(_READER)
+        }
 
-    def __getitem__(self, name: str) -> Cursor:
-        return self._active[name]
+    def __getitem__(self, output: str) -> Cursor:
+        return self._outputs[output]
 
     def items(self) -> ItemsView[str, Cursor]:
-        return self._active.items()
+        return self._outputs.items()
 
-    def use(self, names: Collection[str]) -> None:
+    def use(self, outputs: Collection[str]) -> None:
+        """Makes these the outputs.
+
+        A new output starts at the end of the log. If another leaves in the same change, that
+        counts as a rename, and the new one takes over its backlog.
+        """
+        store, old = self._store, self._outputs
+        removed = [cursor.delivered for name, cursor in old.items() if name not in outputs]
+        for name in outputs:
+            if name not in old and _OUTPUT + name not in store.state:
+                store.set_state(_OUTPUT + name, b"%d" % min([store.last_row, *removed]))
+        self._outputs = {name: old.get(name) or Cursor(store, _OUTPUT + name) for name in outputs}
+        if store.notes.get("outputs") != list(outputs):
+            store.set_note("outputs", list(outputs))
+
+    def use_readers(self, names: Collection[str]) -> None:
+        """Makes these the readers. A new one starts at the end, and a removed one is forgotten."""
         store = self._store
-        # A new output starts now, unless another goes in the same change: then it is a rename.
-        gone = [Cursor(store, name) for name in store.notes.get("outputs", []) if name not in names]
-        start = min([store.last_row, *(cursor.delivered for cursor in gone)])
+        for name in self.readers.keys() - set(names):
+            del self.readers[name]
+            store.set_state(_READER + name, None)
         for name in names:
-            if _DONE + name not in store.notes:
-                store.note(_DONE + name, start)
-        self._active = {name: self._active.get(name) or Cursor(store, name) for name in names}
-        store.note("outputs", list(names))
+            if name not in self.readers:
+                self.readers[name] = Cursor(store, _READER + name)
+                self.readers[name].advance(store.last_row)
 
     @property
     def delivered(self) -> int:
-        """The last row that no output needs."""
-        return min((c.delivered for c in self._active.values()), default=self._store.last_row)
+        """The last row that no output or reader needs."""
+        cursors = (*self._outputs.values(), *self.readers.values())
+        return min((cursor.delivered for cursor in cursors), default=self._store.last_row)
 
     def forget_before(self, row: int) -> None:
-        for key, done in list(self._store.notes.items()):
-            name = key.removeprefix(_DONE)
-            if name != key and name not in self._active and done < row:
-                for stale in (key, _HELD + name, f"status/{name}"):
-                    self._store.note(stale, None)
+        """Forgets the removed outputs whose next row is gone."""
+        store = self._store
+        for key in [key for key in store.state if key.startswith(_OUTPUT)]:
+            name = key.removeprefix(_OUTPUT)
+            if name not in self._outputs and int(store.state[key]) < row:
+                store.set_state(key, None)
+                store.set_state(_BLOCKED + name, None)
+                store.set_note(f"status/{name}", None)

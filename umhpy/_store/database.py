@@ -1,23 +1,23 @@
-"""The SQLite files in `data_dir`: the lock, their format, and getting them onto the disk."""
+"""What the SQLite files in `data_dir` share: opening them, and finding and handling damage."""
 
 import contextlib
-import fcntl
+import errno
 import os
+import shutil
 import sqlite3
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NoReturn
 
-from umhpy._util.errors import format_error
-
-FORMAT = 1
 PAGE = 4096
 #: SQLite would fill 2 MB for each connection, with pages that are seldom read twice.
 SMALL_CACHE = "PRAGMA cache_size = -256"
 _APPLICATION = int.from_bytes(b"umhp")
 # What SQLite needs of a disk to open a file: the first part of its `-shm`.
 _ROOM_TO_OPEN = 32 << 10
-# Damage that has no code of its own.
-_SIGNS = ("Could not decode", "no such table", "no such column", "unsupported file format")
+# How the messages begin for damage that has no error code of its own.
+_DAMAGE = ("Could not decode", "no such table", "no such column", "unsupported file format")
 
 
 class CannotOpen(Exception):
@@ -46,32 +46,29 @@ def _inode(path: Path) -> int | None:
 
 def is_damage(error: Exception) -> bool:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or str(error).startswith(_SIGNS)
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or str(error).startswith(_DAMAGE)
 
 
 def damage(what: str) -> sqlite3.DatabaseError:
+    """An error for damage that SQLite has not noticed, which is handled like its own."""
     error = sqlite3.DatabaseError(what)
     error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
     return error
 
 
-def lock(data_dir: Path) -> int:
-    """Keeps a second gateway out for as long as the returned descriptor is open."""
-    try:
-        data_dir.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(data_dir / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise CannotOpen(f"cannot use {data_dir} as data_dir: {format_error(error)}") from None
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        os.close(descriptor)
-        raise CannotOpen(f"another gateway is running on {data_dir}") from None
-    return descriptor
+def is_disk_full(error: Exception) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL
 
 
-def connect(path: Path, schema: str, *, durable: bool = False) -> sqlite3.Connection:
-    """With `durable`, a commit waits for the disk, and the connection is for another thread."""
+def connect(
+    path: Path, schema: str, *, newest_format: int = 1, durable: bool = False
+) -> sqlite3.Connection:
+    """Opens the file, or makes it with `schema` in the newest format. Raises CannotOpen.
+
+    With `durable`, a commit waits for the disk, and the connection is for another thread.
+    """
     timeout = 5 if durable else 0.05
     db = sqlite3.connect(path, isolation_level=None, timeout=timeout, check_same_thread=not durable)
     try:
@@ -79,12 +76,9 @@ def connect(path: Path, schema: str, *, durable: bool = False) -> sqlite3.Connec
         application = db.execute("PRAGMA application_id").fetchone()[0]
         new = not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
         if not new and application != _APPLICATION:
-            raise CannotOpen(f"{path} is no file of umhpy; it was left untouched")
-        if version > FORMAT:
-            raise CannotOpen(
-                f"{path} has format {version}, and this umhpy reads up to {FORMAT}; "
-                "it was left untouched"
-            )
+            _refuse(db, path, "is not a file of umhpy")
+        if version > newest_format:
+            _refuse(db, path, f"has format {version}, and this umhpy reads up to {newest_format}")
         if new:
             db.executescript(f"PRAGMA page_size = {PAGE}; PRAGMA auto_vacuum = INCREMENTAL")
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA secure_delete = OFF")
@@ -92,23 +86,48 @@ def connect(path: Path, schema: str, *, durable: bool = False) -> sqlite3.Connec
         if durable:
             db.execute("PRAGMA synchronous = FULL")
         else:
-            # A commit is then a plain write, which outlives the process. `sync` and `checkpoint`
-            # do the waiting for the disk, off the event loop.
+            # A commit is then a plain write, which outlives the process. The owner syncs
+            # and checkpoints in a thread, so that the event loop does not wait for the disk.
             db.executescript("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0")
         if new:
-            marks = f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {FORMAT};"
+            marks = (
+                f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {newest_format};"
+            )
             db.executescript(f"BEGIN; {schema} {marks} COMMIT;")
     except BaseException as error:
         db.close()
         if isinstance(error, UnicodeDecodeError):
-            # SQLite's complaint quotes the bytes that it could not parse.
+            # SQLite's error message quotes the bytes that it could not parse.
             raise damage("its schema cannot be read") from None
         raise
     return db
 
 
+def _refuse(db: sqlite3.Connection, path: Path, why: str) -> NoReturn:
+    # The last connection to close copies the write-ahead log into the file, unless it is read-only.
+    uri = f"{path.absolute().as_uri()}?mode=ro"
+    with contextlib.closing(sqlite3.connect(uri, uri=True)) as read_only:
+        read_only.execute("PRAGMA user_version")
+        db.close()
+    raise CannotOpen(f"{path} {why}; it was left untouched")
+
+
+@contextlib.contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        yield db
+
+
+def used_bytes(db: sqlite3.Connection) -> int:
+    """The size of the file without its free pages."""
+    pages: int = db.execute("PRAGMA page_count").fetchone()[0]
+    free: int = db.execute("PRAGMA freelist_count").fetchone()[0]
+    return (pages - free) * PAGE
+
+
 def close(db: sqlite3.Connection, path: Path) -> None:
-    """Keeps hold of the room that the next start needs, since the disk may be full by then."""
+    """Also reserves the room that the next start needs, since the disk may be full by then."""
     db.close()
     # Only if SQLite has removed its own, as it does when nobody else has the file open.
     with contextlib.suppress(OSError), Path(f"{path}-shm").open("xb") as room:
@@ -118,7 +137,10 @@ def close(db: sqlite3.Connection, path: Path) -> None:
 def move_aside(path: Path) -> Path:
     """Renames a damaged file. Only the newest is kept, so that they cannot fill the disk."""
     for old in path.parent.glob(f"{path.name}.damaged-*"):
-        old.unlink()
+        if old.is_dir():
+            shutil.rmtree(old)
+        else:
+            old.unlink()
     aside = path.with_name(f"{path.name}.damaged-{time.strftime('%Y%m%dT%H%M%S')}")
     for suffix in ("-shm", "-wal", ""):
         with contextlib.suppress(FileNotFoundError):
@@ -138,10 +160,3 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def checkpoint(path: Path) -> int:
-    """Copies the write-ahead log into the database, and returns the log's size. Blocks."""
-    with contextlib.closing(sqlite3.connect(path)) as db:
-        pages: int = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1]
-    return pages * PAGE

@@ -1,88 +1,99 @@
-"""Reading one tag's past. It all blocks, and is for another thread."""
+"""Reading one tag's past out of the log's files."""
 
 import bisect
 import contextlib
 import sqlite3
-import zlib
-from collections.abc import Container, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 
 from umhpy._core import History
 from umhpy._plugin.driver import Value
+from umhpy._store import frames
+from umhpy._store.catalog import schema_checksum
+from umhpy._store.frames import LogRow
+from umhpy._store.log import Segment, read_file
+from umhpy._store.store import Store
 
 #: A time, with either a value or a quality.
 Point = tuple[int, Value | None, str | None]
 
-# A step is one read transaction. A long one would keep the write-ahead log from starting over.
+# How much one call of `next` reads, which bounds the points that are in memory at a time.
 _STEP_BYTES = 2 << 20
 _STEP_ROWS = 1000
 _STOPPED = "bad: the gateway was not running"
 _INDEXES = """
-SELECT layouts.id, tag.key FROM layouts, json_each(layouts.json, '$.tags') AS tag
-WHERE json_extract(layouts.json, '$.bridge') = ? AND json_extract(tag.value, '$[0]') = ?
+SELECT schemas.id, tag.key FROM schemas, json_each(schemas.json, '$.tags') AS tag
+WHERE bridge = ? AND crc = checksum(schemas.id, bridge, schemas.json)
+AND json_extract(tag.value, '$[0]') = ?
 """
 
 
 class Unreadable(OSError):
-    pass
+    """The store's files cannot be read."""
 
 
 class TagHistory:
-    """What was stored between two times. With `spans`, thinned to a few entries in each."""
+    """What was stored between two times. With `spans`, it is thinned to a few entries in each.
+
+    Make it on the event loop. Its methods block, and are for another thread.
+    """
 
     _history: History
+    _rows: Iterator[LogRow]
 
-    def __init__(
-        self, path: Path, from_ms: int, to_ms: int, spans: int, stops: Container[int]
-    ) -> None:
-        """`stops` has the last row of each earlier run."""
+    def __init__(self, store: Store, from_ms: int, to_ms: int, spans: int) -> None:
         self.is_done = False
-        self._path = path
-        self._range = range(from_ms, to_ms + 1)
+        self._times = range(from_ms, to_ms + 1)
         self._spans = spans
-        self._stops = stops
-        self._rows = range(0)
+        self._path = store.catalog.path
+        self._stops = set(store.notes.get("stops", ()))
+        self._log, self._segments = store.log, list(store.log.segments)
+        self._ids = range(store.log.start.row + 1, store.log.end.row + 1)
 
     def find(self, bridge: str, tag: str) -> bool:
-        """Whether the store knows the tag. Call it first."""
-        with self._opened() as db:
-            indexes = dict(db.execute(_INDEXES, (bridge, tag)))
-            self._history = History(indexes)
-
-            def time_of(row: int) -> int:
-                sql = "SELECT CAST(time_ms AS INTEGER) FROM log WHERE id >= ? ORDER BY id LIMIT 1"
-                return (db.execute(sql, (row,)).fetchone() or [0])[0] or 0
-
-            # The rows are in the order of their times, unless the clock has been set back.
-            rows = range((db.execute("SELECT max(id) FROM log").fetchone()[0] or 0) + 1)
-            first = bisect.bisect_left(rows, self._range.start, key=time_of)
-            self._rows = rows[first : bisect.bisect_left(rows, self._range.stop, key=time_of)]
+        """Whether the store knows the tag. Call it first. Raises Unreadable."""
+        try:
+            uri = f"{self._path.absolute().as_uri()}?mode=ro"
+            with contextlib.closing(sqlite3.connect(uri, uri=True)) as db:
+                db.create_function("checksum", 3, schema_checksum)
+                indexes = dict(db.execute(_INDEXES, (bridge, tag)))
+        except sqlite3.Error as error:
+            raise Unreadable(str(error)) from None
+        self._history, self._rows = History(indexes), self._rows_near_times()
         return bool(indexes)
 
     def next(self) -> list[Point]:
-        points, size, times = list[Point](), 0, self._range
-        sql = "SELECT id, time_ms, crc, data FROM log WHERE id >= ? AND id < ? ORDER BY id"
-        with self._opened() as db:
-            rows = db.execute(sql, (self._rows.start, self._rows.stop))
-            for n, (row, time_ms, crc, data) in enumerate(rows, 1):
-                is_whole = isinstance(data, bytes) and zlib.crc32(data) == crc
-                if is_whole and isinstance(time_ms, int) and time_ms in times:
-                    span = (time_ms - times.start) * self._spans // len(times)
-                    points += self._history.feed(data, span if self._spans else None)
-                    size += len(data)
-                    if row in self._stops:
-                        points += [*self._history.feed(b"", None), (time_ms, None, _STOPPED)]
-                if n >= _STEP_ROWS or size >= _STEP_BYTES:
-                    self._rows = range(row + 1, self._rows.stop)
-                    return points
+        """The next points, which may be none. Raises Unreadable."""
+        points, size, times = list[Point](), 0, self._times
+        for n, row in enumerate(self._rows, 1):
+            if row.time_ms in times and row.id in self._ids:
+                span = (row.time_ms - times.start) * self._spans // len(times)
+                points += self._history.feed(row.data, span if self._spans else None)
+                size += len(row.data)
+                if row.id in self._stops:
+                    points += [*self._history.feed(b"", None), (row.time_ms, None, _STOPPED)]
+            if n >= _STEP_ROWS or size >= _STEP_BYTES:
+                return points
         self.is_done = True
         return points + self._history.feed(b"", None)
 
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[sqlite3.Connection]:
+    def _rows_near_times(self) -> Iterator[LogRow]:
+        # The rows are in the order of their times, unless the clock has been set back.
+        places = range(len(self._segments))
+        first = bisect.bisect_left(places, self._times.start, key=self._first_time)
+        end = bisect.bisect_left(places, self._times.stop, key=self._first_time)
+        for segment in self._segments[max(first - 1, 0) : end]:
+            yield from self._rows_of(segment)
+
+    def _first_time(self, place: int) -> int:
+        """The time of the first row at or after the segment at this place."""
+        times = (row.time_ms for s in self._segments[place:] for row in self._rows_of(s))
+        return next(times, self._times.stop)
+
+    def _rows_of(self, segment: Segment) -> Iterator[LogRow]:
         try:
-            db = sqlite3.connect(f"{self._path.absolute().as_uri()}?mode=ro", uri=True)
-            with contextlib.closing(db):
-                yield db
-        except sqlite3.Error as error:
+            data = read_file(self._log.path_of(segment), 0, segment.size)
+        except OSError as error:
             raise Unreadable(str(error)) from None
+        for frame in frames.scan(self._log.key, segment.number, data):
+            if frame.kind == frames.ROW:
+                yield frames.decode_row(frame.payload)

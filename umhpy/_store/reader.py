@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-import zlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -31,15 +30,15 @@ def decoding() -> Iterator[None]:
 
 
 def verified_data(row: LogRow) -> bytes:
-    """The row's data, if it matches its checksum. Raises DamagedRow."""
-    if not isinstance(row.data, bytes) or zlib.crc32(row.data) != row.crc:
+    """The row's data, unless the store has found it damaged. Raises DamagedRow."""
+    if row.is_damaged:
         raise DamagedRow("the checksum does not match")
     return row.data
 
 
 def load_schema(store: Store, schema_id: int) -> TagSchema:
     """Call it under `decoding`."""
-    text = store.layout_text(schema_id)
+    text = store.schema_text(schema_id)
     if text is None:
         raise DamagedRow(f"schema {schema_id} is missing")
     return TagSchema.loads(text)
@@ -62,7 +61,7 @@ def tag_infos(schema: TagSchema) -> Iterator[TagInfo]:
 
 def schema_cache_limit(store: Store) -> int:
     """How many schemas a reader may keep. Each config change would otherwise add one for good."""
-    return 2 * len(store.layouts) + 8
+    return 2 * len(store.schemas) + 8
 
 
 def any_of(patterns: Sequence[str]) -> re.Pattern[str]:

@@ -1,337 +1,337 @@
-"""Writing and reading the log.
-
-All writes wait in memory for the next commit. If that fails, as on a full disk, they stay there
-within a bound and readers are served from there, so values still reach the brokers.
-"""
+"""The store as other packages use it: adding batches and state, and reading rows."""
 
 import asyncio
-import json
-import os
+import contextlib
 import sqlite3
 import time
-import uuid
-import zlib
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from umhpy._runtime.meter import Meter
-from umhpy._store import database, integrity
-from umhpy._store.database import PAGE, CannotOpen
+from umhpy._store import database
+from umhpy._store.frames import LogRow as LogRow
+from umhpy._store.frames import Position
+from umhpy._store.lock_file import LockFile
+from umhpy._store.opening import open_files
+from umhpy._store.recovery import LAST_SCHEMA, LOST, START, encode_position
+from umhpy._store.syncing import Syncer
 from umhpy._util.clock import wall_ms
+from umhpy._util.errors import format_error
 from umhpy._util.signal import Signal
 
 # Polls that end within this time share a commit. It must stay well under the promised 100 ms.
 _GATHER = 0.025
-_ROW_BYTES = 64 << 10
-_MAX_UNSAVED_BYTES = 16 << 20
-_MAX_SET_ASIDE = 100
 _MAX_STOPS = 200
-_SCHEMA = """
-CREATE TABLE log (
-    id INTEGER PRIMARY KEY, time_ms INTEGER, count INTEGER, total INTEGER, crc INTEGER, data BLOB
-);
-CREATE TABLE staged (id INTEGER PRIMARY KEY, bridge TEXT, count INTEGER, piece BLOB);
-CREATE TABLE layouts (id INTEGER PRIMARY KEY, last_row INTEGER, json TEXT);
-CREATE TABLE notes (key TEXT PRIMARY KEY, json TEXT) WITHOUT ROWID;
-CREATE TABLE set_aside (
-    id INTEGER PRIMARY KEY, time_ms INTEGER, output TEXT, reason TEXT, topic TEXT, payload BLOB
-);
-"""
+_RECENT_COMMITS = 500
 
 
-class LogRow(NamedTuple):
-    id: int
-    time_ms: int
-    values: int
-    #: The values of all rows up to this one, so that a backlog is counted without reading it.
-    total: int
-    crc: int
-    data: bytes
-
-
-@dataclass
-class _Poll:
-    """The pieces of a batch that is still being read."""
-
-    pieces: list[tuple[int, bytes]] = field(default_factory=list)
-    saved: int = 0
+class NotOnDisk(Exception):
+    """The store cannot promise that a row would outlive a power loss. The text says why."""
 
 
 class Store:
-    db: sqlite3.Connection
-    presence: database.Presence
+    """Changes wait in memory for the next commit, and stay there for as long as that fails.
+
+    Only opening it raises for a fault of the disk, with CannotOpen. Later faults are in `error`.
+    """
 
     def __init__(self, data_dir: Path) -> None:
-        self.path = data_dir / "store.db"
-        #: Fires when there are new rows.
+        #: Fires after each commit, when there may be new rows.
         self.appended = Signal()
-        #: Why the last write failed, until one works.
+        #: Why the last write or read failed, until a write works.
         self.error: str | None = None
-        self.damaged = False
-        #: Where a damaged file was put, until someone removes it.
-        self.aside: Path | None = None
-        self.last_row = self.total = 0
-        self.opened_ms = wall_ms()
-        self.meter = Meter("values")
-        self.unsynced = False
-        #: About how much has gone into the write-ahead log since the last checkpoint.
-        self.written = 0
-        #: The id and text of each bridge's present layout.
-        self.layouts: dict[str, tuple[int, str]] = {}
-        self.notes: dict[str, Any] = {}
+        self.is_disk_full = False
+        #: Whether store.db has turned out to be damaged, and is still in use.
+        self.is_catalog_damaged = False
+        #: When values were last counted as lost, on the event loop's clock.
         self.lost_at: float | None = None
+        self.meter = Meter("values")
+        #: The time, values and bytes of this run's newest commits that had rows.
+        self.recent_commits: deque[tuple[int, int, int]] = deque(maxlen=_RECENT_COMMITS)
         self._loop = asyncio.get_running_loop()
-        self._lock = database.lock(data_dir)
-        self._last_layout = 0
-        self._polls: dict[str, _Poll] = {}
-        self._unstage: set[str] = set()
-        self._batches: list[tuple[int, bytes]] = []
-        self._unsaved: deque[LogRow] = deque()
-        self._unsaved_bytes = 0
-        self._unsaved_layouts: dict[int, tuple[int | None, str]] = {}
-        self._unsaved_notes: set[str] = set()
-        self._dead_letters: deque[tuple[object, ...]] = deque(maxlen=_MAX_SET_ASIDE)
         self._timer: asyncio.TimerHandle | None = None
         self._commit_by = 0.0
+        self._is_commit_deferred = False
+        self._lock = LockFile(data_dir)
         try:
-            self._open()
+            opened = open_files(data_dir, self._lock)
         except BaseException:
-            os.close(self._lock)
+            self._lock.close()
             raise
+        self.catalog, self.log, self._state = opened.catalog, opened.log, opened.state
+        #: Where a damaged store.db was put, until someone removes it.
+        self.damaged_file = database.moved_aside(self.catalog.path)
+        self.syncer = Syncer(self.catalog, self.log)
+        self._buffer = opened.buffer
+        self.count_lost(opened.lost)
+        if self.last_row not in (0, *(stops := self.notes.get("stops", []))):
+            self.set_note("stops", [*stops, self.last_row][-_MAX_STOPS:])
+        self.commit()
+        if not self.error:
+            self._write_mark()
+        self._lock.sync()
+
+    def close(self) -> None:
+        for bridge in list(self._buffer.polls):
+            self.finish(bridge)
+        self._save_state_if_removed()
+        self.commit()
+        if self.syncer.sync_now() and not self.is_dirty:
+            self._lock.write_mark(self.log.start, self.log.end, is_closed=True)
+        self.log.close()
+        self.catalog.close()
+        self._lock.close()
 
     @property
     def id(self) -> str:
-        """Tells this log from any other. It changes whenever the log starts afresh."""
-        return str(self.notes["id"])
+        """The store's identity. It changes whenever a row's id might be used a second time."""
+        return self._lock.store_id.hex()
 
-    def close(self) -> None:
-        for bridge in list(self._polls):
-            self.finish(bridge)
-        self.commit()
-        database.close(self.db, self.path)
-        os.close(self._lock)
+    # Rows
 
-    def stage(self, bridge: str, piece: bytes, values: int) -> None:
-        """Takes a piece of a poll. It is made safe at once, and delivered after `finish`."""
-        if bridge not in self._polls:
-            self._polls[bridge] = _Poll()
-        self._polls[bridge].pieces.append((values, piece))
+    @property
+    def last_row(self) -> int:
+        return self._buffer.end.row
+
+    @property
+    def total(self) -> int:
+        """How many values all rows up to the last have held."""
+        return self._buffer.end.total
+
+    def stage(self, bridge: str, chunk: bytes, values: int) -> None:
+        """Takes a chunk of a poll. The next commit saves it, and readers get it after `finish`."""
+        self._buffer.stage(bridge, chunk, values)
         if not self._timer:
             self._commit_soon()
         elif self._loop.time() > self._commit_by:
             self.commit()
 
     def finish(self, bridge: str) -> None:
-        if poll := self._polls.pop(bridge, None):
-            data = b"".join([piece for _, piece in poll.pieces])
-            values = sum([values for values, _ in poll.pieces])
-            self._batches.append((values, len(data).to_bytes(4, "little") + data))
-            if poll.saved:
-                self._unstage.add(bridge)
+        """Ends the bridge's poll, whose chunks become one batch."""
+        if self._buffer.finish(bridge):
             self._commit_soon()
 
-    def note(self, key: str, value: Any) -> None:
-        """Keeps a small fact with the next commit. None removes it."""
-        if value is None:
-            self.notes.pop(key, None)
-        else:
-            self.notes[key] = value
-        self._unsaved_notes.add(key)
-
-    def dead_letter(self, output: str, reason: str, topic: str, payload: bytes) -> None:
-        self._dead_letters.append((wall_ms(), output, reason, topic, payload))
-
-    def lose(self, values: int) -> None:
-        """Counts values that were dropped before every output had them."""
-        if values:
-            self.note("lost", self.notes.get("lost", 0) + values)
-            self.lost_at = self._loop.time()
-
-    def use_layout(self, bridge: str, text: str | None) -> None:
-        """Makes this the bridge's layout from now on."""
-        self.finish(bridge)
-        self._pack()
-        if old := self.layouts.pop(bridge, None):
-            self._unsaved_layouts[old[0]] = (self.last_row, old[1])
-        if text:
-            self._last_layout += 1
-            self.layouts[bridge] = (self._last_layout, text)
-            self._unsaved_layouts[self._last_layout] = (None, text)
-
-    def layout_text(self, layout: int) -> str | None:
-        if layout in self._unsaved_layouts:
-            return self._unsaved_layouts[layout][1]
-        found = self.query("SELECT json FROM layouts WHERE id = ?", layout)
-        return found[0][0] if found else None
-
     def row_after(self, row: int) -> LogRow | None:
-        """The next row that the store still has, if that can be told now."""
+        """The next row that the store still has. None if there is none, or it cannot be read now.
+
+        A reader that is given a damaged row must pass its values to `count_lost`.
+        """
         if row >= self.last_row:
             return None
-        if not (self._unsaved and self._unsaved[0].id <= row + 1):
-            if found := self.query("SELECT * FROM log WHERE id > ? ORDER BY id LIMIT 1", row):
-                if row < found[0][0] <= self.last_row:
-                    return LogRow(*found[0])
-                # A cursor that followed it would go round in circles, or pass all that is to come.
-                self.failed(database.damage("its rows are out of order"))
-                return None
-            if found is None:
-                return None
-        return next((unsaved for unsaved in self._unsaved if unsaved.id > row), None)
-
-    def query(self, sql: str, *arguments: object) -> list[Any] | None:
-        """The result, or None after noting the error."""
+        if max(row, self.log.start.row) >= self.log.end.row:
+            return self._buffer.row_after(row)
         try:
-            return self.db.execute(sql, arguments).fetchall()
-        except sqlite3.Error as error:
-            self.failed(error)
+            return self.log.row_after(row)
+        except OSError as error:
+            self.record_error(error)
             return None
 
-    def failed(self, error: Exception) -> None:
-        self.error = str(error)
-        self.meter.errors += 1
-        self.damaged |= database.is_damage(error)
+    async def wait_on_disk(self, row: int) -> None:
+        """Returns once this row, and the state committed with it, would outlive a power loss.
+
+        It syncs at once, and callers that wait together share the sync. Raises NotOnDisk. For the
+        id of a row that was just finished, call `commit` and take `last_row`.
+        """
+        self.commit()
+        if row > self.log.end.row:
+            raise NotOnDisk(self.error or f"there is no row {row}")
+        if row > self.log.start.row and not ((found := self.row_after(row - 1)) and found.data):
+            raise NotOnDisk(f"row {row} was dropped or cannot be read")
+        if row > self.syncer.synced_row:
+            await self.syncer.sync()
+        if fault := self.fault():
+            raise NotOnDisk(fault)
+        if not self.syncer.is_on_disk(row):
+            raise NotOnDisk(self.syncer.error or "the disk has failed to confirm a write")
+
+    # Schemas
 
     @property
-    def dirty(self) -> bool:
-        return bool(
-            self._unsaved or self._unsaved_notes or self._unsaved_layouts or self._dead_letters
-        )
+    def schemas(self) -> Mapping[str, tuple[int, str]]:
+        """The id and text of each bridge's present schema."""
+        return self.catalog.current
+
+    def set_schema(self, bridge: str, text: str | None) -> None:
+        """Makes this the bridge's schema from now on. None is for a bridge that was removed."""
+        self.finish(bridge)
+        self._buffer.make_rows()
+        if old := self.catalog.current.pop(bridge, None):
+            self.catalog.end_schema(old[0], self.last_row)
+        if text:
+            self.catalog.add_schema(bridge, text)
+            # If store.db loses this schema, the log's rows must not be read under a later one.
+            self.set_state(LAST_SCHEMA, b"%d" % self.catalog.last_schema)
+
+    def schema_text(self, schema_id: int) -> str | None:
+        try:
+            return self.catalog.schema_text(schema_id)
+        except sqlite3.Error as error:
+            self.record_error(error)
+            return None
+
+    # State, notes and dead letters
+
+    @property
+    def state(self) -> Mapping[str, bytes]:
+        """Small values by key that may change with every row, such as cursors and totals."""
+        return self._state
+
+    def set_state(self, key: str, value: bytes | None) -> None:
+        """The change goes into the next commit, within a second. None removes the key.
+
+        Begin the key with the name of its owner and a slash, as in `compute/press/parts`.
+        """
+        if self._state.get(key) == value:
+            return
+        if value is None:
+            del self._state[key]
+        else:
+            self._state[key] = value
+        self._buffer.changes[key] = value
+
+    @contextlib.contextmanager
+    def one_commit(self) -> Iterator[None]:
+        """Puts the block's batches, state and cursors into the same commit.
+
+        After a crash they are all there or none is. The block must not await, and must finish each
+        poll that it stages. An exception does not undo what the block has done so far.
+        """
+        was_deferred, self._is_commit_deferred = self._is_commit_deferred, True
+        try:
+            yield
+        finally:
+            self._is_commit_deferred = was_deferred
+            self._commit_soon()
+
+    @property
+    def notes(self) -> Mapping[str, Any]:
+        """JSON values by key that seldom change."""
+        return self.catalog.notes
+
+    def set_note(self, key: str, value: Any) -> None:
+        """Saves a note with the next commit. None removes it."""
+        self.catalog.set_note(key, value)
+
+    def dead_letter(self, output: str, reason: str, topic: str, payload: bytes) -> None:
+        """Keeps a message that an output's target will never take, for a person to look at."""
+        self.catalog.add_dead_letter(wall_ms(), output, reason, topic, payload)
+
+    # Loss and faults
+
+    @property
+    def lost(self) -> int:
+        return int(self._state.get(LOST, 0))
+
+    def count_lost(self, values: int) -> None:
+        """Counts values that were dropped before every output had them."""
+        if values:
+            self.set_state(LOST, b"%d" % (self.lost + values))
+            self.lost_at = self._loop.time()
+
+    def fault(self) -> str | None:
+        """Names a file that is in use but gone, so that the next start would not find it."""
+        return self.catalog.presence.fault() or self.log.fault()
+
+    def record_error(self, error: Exception) -> None:
+        self.error = format_error(error)
+        self.meter.errors += 1
+        self.is_disk_full = database.is_disk_full(error)
+        self.is_catalog_damaged |= database.is_damage(error)
+
+    def replace_catalog(self) -> None:
+        """Replaces a damaged store.db. Rows of schemas that are no longer in use are lost."""
+        self.damaged_file = self.catalog.replace_file()
+        self.is_catalog_damaged = False
+        self.commit()
+
+    # Committing and removing
+
+    @property
+    def is_dirty(self) -> bool:
+        return bool(self._buffer.rows or self._buffer.changes) or self.catalog.is_dirty
+
+    @property
+    def unsaved_bytes(self) -> int:
+        return self._buffer.size
 
     def commit(self) -> None:
+        """Writes what is waiting, which then outlives the process, and wakes the readers."""
+        if self._is_commit_deferred:
+            return
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        self._pack()
+        self._buffer.make_rows()
         try:
             self._write()
-        except sqlite3.Error as error:
-            self.failed(error)
-            if self.db.in_transaction:
-                self.query("ROLLBACK")
+        except (sqlite3.Error, OSError) as error:
+            self.record_error(error)
         self.appended.fire()
 
-    def trim_unsaved(self, delivered: int) -> None:
-        """Keeps the rows that could not be written within their bound."""
-        while self._unsaved_bytes > _MAX_UNSAVED_BYTES:
-            row = self._unsaved.popleft()
-            self._unsaved_bytes -= len(row.data)
-            self.lose(row.values if row.id > delivered else 0)
-
-    def start_afresh(self) -> None:
-        """Moves a damaged file aside, and goes on in a new one with what is known in memory."""
-        for layout, text in self.layouts.values():
-            self._unsaved_layouts[layout] = (None, text)
-        self.db.close()
-        self.aside = database.move_aside(self.path)
-        self.db = database.connect(self.path, _SCHEMA)
-        self.presence = database.Presence(self.path)
-        self.damaged = False
-        self.note("id", uuid.uuid4().hex)
-        self._unsaved_notes.update(self.notes)
+    def retry(self, delivered: int) -> None:
+        """Commits, and keeps what cannot be written within its bound in memory."""
+        self.error, self.is_disk_full = None, False
         self.commit()
+        self.count_lost(self._buffer.trim(delivered))
 
-    def _open(self) -> None:
-        is_known = self.path.exists()
-        try:
-            try:
-                self._read_back()
-            except sqlite3.DatabaseError as error:
-                if not database.is_damage(error):
-                    raise
-                database.move_aside(self.path)
-                self._read_back()
-                is_known = False
-        except (sqlite3.Error, OSError) as error:
-            raise CannotOpen(f"cannot open {self.path}: {error}") from None
-        self.aside = database.moved_aside(self.path)
-        if "id" not in self.notes:
-            self.note("id", uuid.uuid4().hex)
-        if is_known and self.notes.get("outputs") != []:
-            self.lose(integrity.missing(self._lock, self.last_row, self.total))
-        if self.last_row not in (0, *(stops := self.notes.get("stops", []))):
-            self.note("stops", [*stops, self.last_row][-_MAX_STOPS:])
+    def remove_rows(self, up_to: Position, undelivered: int) -> None:
+        """Removes saved rows, and deletes the segments and schemas that only they needed.
+
+        Raises OSError and sqlite3.Error.
+        """
+        log = self.log
+        log.start = max(log.start, up_to)
+        self.set_state(START, encode_position(log.start))
+        self.count_lost(undelivered)
+        # The loss is saved before the rows go. On a full disk that fails, and they go anyway.
         self.commit()
+        self._write_mark()
+        while self.syncer.may_remove_oldest and log.segments[1].start.row <= log.start.row:
+            log.remove(0)
+        if not self.error:
+            self.catalog.delete_schemas(log.start.row)
+        if self.catalog.is_unsynced:
+            self.syncer.note_write()
 
-    def _read_back(self) -> None:
-        self.db = db = database.connect(self.path, _SCHEMA)
-        try:
-            notes = integrity.notes_of(db.execute("SELECT key, json FROM notes").fetchall())
-            newest = "SELECT id, CAST(total AS INTEGER) FROM log ORDER BY id DESC LIMIT 1"
-            last_row, total = db.execute(newest).fetchone() or (0, 0)
-            last_layout = db.execute("SELECT max(id) FROM layouts").fetchone()[0] or 0
-            in_use = "SELECT id, json FROM layouts WHERE last_row IS NULL"
-            layouts = integrity.layouts_of(db.execute(in_use).fetchall())
-            staged = db.execute("SELECT bridge, count, piece FROM staged ORDER BY id").fetchall()
-        except BaseException:
-            db.close()
-            raise
-        self.notes, self.layouts = notes, layouts
-        self.presence = database.Presence(self.path)
-        self._last_layout, self.total = last_layout, total or 0
-        # An emptied log must not hand out ids again that a cursor has passed.
-        self.last_row = max([last_row, *(v for k, v in self.notes.items() if k[:7] == "cursor/")])
-        for bridge, values, piece in staged:
-            self._polls.setdefault(bridge, _Poll(saved=1)).pieces.append((values, piece))
-        for bridge in list(self._polls):
-            self.finish(bridge)
+    def _save_state_if_removed(self) -> None:
+        """Without the cursors, the next start would count the delivered rows as lost too."""
+        with contextlib.suppress(OSError):
+            if self.log.fault():
+                self.log.close()
+                self.log.folder.mkdir(exist_ok=True)
+                self._buffer.changes.update(self._state)
 
     def _commit_soon(self) -> None:
         if not self._timer:
             self._timer = self._loop.call_later(_GATHER, self.commit)
             self._commit_by = self._loop.time() + _GATHER
 
-    def _pack(self) -> None:
-        """Turns the finished batches into rows."""
-        now, parts, size, values = wall_ms(), [], 0, 0
-        for n, (count, batch) in enumerate(self._batches, 1):
-            parts.append(batch)
-            size, values = size + len(batch), values + count
-            if size >= _ROW_BYTES or n == len(self._batches):
-                self.last_row += 1
-                self.total += values
-                data = b"".join(parts)
-                row = LogRow(self.last_row, now, values, self.total, zlib.crc32(data), data)
-                self._unsaved.append(row)
-                self._unsaved_bytes += size
-                parts, size, values = [], 0, 0
-        self._batches.clear()
-
     def _write(self) -> None:
-        polls = self._polls.items()
-        staged = [(b, *piece) for b, poll in polls for piece in poll.pieces[poll.saved :]]
-        if not (self.dirty or staged or self._unstage):
+        buffer, log, began = self._buffer, self.log, time.perf_counter()
+        others, has_notes = buffer.new_frames(), self.catalog.is_dirty
+        if not (others or buffer.rows or has_notes):
             return
-        db, began = self.db, time.perf_counter()
-        db.execute("BEGIN IMMEDIATE")
-        db.executemany("INSERT OR REPLACE INTO log VALUES (?, ?, ?, ?, ?, ?)", self._unsaved)
-        for bridge in self._unstage:
-            db.execute("DELETE FROM staged WHERE bridge = ?", (bridge,))
-        if staged:
-            db.executemany("INSERT INTO staged VALUES (NULL, ?, ?, ?)", staged)
-        for layout, fields in self._unsaved_layouts.items():
-            db.execute("INSERT OR REPLACE INTO layouts VALUES (?, ?, ?)", (layout, *fields))
-        for key in self._unsaved_notes:
-            if key in self.notes:
-                text = json.dumps(self.notes[key])
-                db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (key, text))
+        self.syncer.note_write()
+        if has_notes:
+            self.catalog.write_before_log()
+        if others or buffer.rows:
+            size, total = log.size, log.end.total
+            if log.needs_segment:
+                log.start_segment(buffer.first_frames(self._state), buffer.rows)
             else:
-                db.execute("DELETE FROM notes WHERE key = ?", (key,))
-        if self._dead_letters:
-            db.executemany("INSERT INTO set_aside VALUES (NULL, ?, ?, ?, ?, ?)", self._dead_letters)
-            newest = "(SELECT max(id) FROM set_aside)"
-            db.execute(f"DELETE FROM set_aside WHERE id <= {newest} - {_MAX_SET_ASIDE}")
-        db.execute("COMMIT")
-        integrity.mark(self._lock, self.last_row, self.total)
-        self.meter.add(sum([row.values for row in self._unsaved]), time.perf_counter() - began)
-        self.written += self._unsaved_bytes + 4 * PAGE
-        self.error, self.unsynced, self._unsaved_bytes = None, True, 0
-        for poll in self._polls.values():
-            poll.saved = len(poll.pieces)
-        self._unsaved.clear()
-        self._unstage.clear()
-        self._unsaved_layouts.clear()
-        self._unsaved_notes.clear()
-        self._dead_letters.clear()
+                log.append(others, buffer.rows)
+            if buffer.rows:
+                values = log.end.total - total
+                self.recent_commits.append((buffer.rows[-1].time_ms, values, log.size - size))
+                self.meter.add(values, time.perf_counter() - began)
+            buffer.mark_saved()
+            self._write_mark()
+        if has_notes:
+            self.catalog.write_after_log()
+        self.error, self.is_disk_full = None, False
+
+    def _write_mark(self) -> None:
+        row, total = self.log.end
+        self._lock.write_mark(self.log.start, Position(row, total + self._buffer.staged_values))

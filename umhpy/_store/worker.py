@@ -1,28 +1,29 @@
-"""The worker that keeps the store on the disk and within its limits."""
+"""The worker that keeps the store on the disk and within its limits, and reports its health."""
 
 import asyncio
+import shutil
 import sqlite3
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from umhpy._config.models import StoreSettings
-from umhpy._runtime.builtin import BuiltinWorker
+from umhpy._runtime.builtin import BuiltinWorker, PerConfig
 from umhpy._runtime.comparison import Comparison, expect
 from umhpy._runtime.meter import Meter
 from umhpy._runtime.verdict import Degraded, Running, Verdict
 from umhpy._runtime.worker import Snapshot
-from umhpy._store import database
 from umhpy._store.cursors import Cursors
-from umhpy._store.database import PAGE
+from umhpy._store.opening import orphaned_logs
+from umhpy._store.retention import Retention, segment_bytes
 from umhpy._store.store import Store
-from umhpy._util.clock import wall_ms
 from umhpy._util.text import count
 
-# Rows deleted in one go, between which the event loop gets a turn.
-_STEP = 64
+# How long a commit may wait for its sync. Each sync writes at least a page, and at just over a
+# second two polls at the default interval share one.
+_SYNC_DELAY = 1.05
+_SLOW_SYNC = 5.0
 # How long the store stays degraded after it has dropped undelivered values.
 _LOSS_SHOWN = 300.0
-_SLOW_SYNC = 5.0
 
 
 @dataclass(frozen=True)
@@ -31,33 +32,26 @@ class StoreConfig:
     cursors: Cursors
     settings: StoreSettings
 
-    @property
-    def log_limit(self) -> int:
-        """How large the write-ahead log may get before a checkpoint."""
-        return min(4 << 20, self.settings.max_size // 16)
-
-    @property
-    def budget(self) -> int:
-        """What `max_size` leaves for the database file."""
-        return self.settings.max_size - 4 * self.log_limit
-
 
 class StoreSeen(NamedTuple):
     error: str | None
-    damaged: bool
-    gone: str | None
-    aside: str | None
-    needs_upkeep: bool
+    is_catalog_damaged: bool
+    #: Names a file that was removed while in use.
+    removed: str | None
+    #: Where a damaged file was put.
+    damaged_file: str | None
+    needs_maintenance: bool
     disk_is_slow: bool
     lost: int
-    lost_lately: bool
+    has_lost_recently: bool
 
 
 class StoreWorker(BuiltinWorker[StoreConfig, StoreSeen]):
-    # A commit reaches the disk at the next tick.
+    # Cursors that have moved since the last row are committed at this interval.
     interval = 1.0
-    _syncing_since: float | None = None
-    _pruned: tuple[StoreConfig, float] | None = None
+    _expiry_checked_at = PerConfig[float]()
+    # The size of the log when `max_size` was last enforced.
+    _checked_size = PerConfig[int]()
 
     @property
     def meter(self) -> Meter:
@@ -65,124 +59,89 @@ class StoreWorker(BuiltinWorker[StoreConfig, StoreSeen]):
 
     async def observe(self) -> StoreSeen:
         store, now = self.config.store, asyncio.get_running_loop().time()
+        has_grown = store.log.size != self._checked_size
+        syncing_since, damaged_file = store.syncer.syncing_since, store.damaged_file
         return StoreSeen(
-            error=store.error,
-            damaged=store.damaged,
-            gone=store.presence.fault(),
-            aside=str(store.aside) if store.aside and store.aside.exists() else None,
-            needs_upkeep=store.unsynced or store.dirty or bool(store.error) or self._is_due(now),
-            disk_is_slow=now - (self._syncing_since or now) > _SLOW_SYNC,
-            lost=store.notes.get("lost", 0),
-            lost_lately=store.lost_at is not None and now - store.lost_at < _LOSS_SHOWN,
+            error=store.error or store.syncer.error,
+            is_catalog_damaged=store.is_catalog_damaged,
+            removed=store.fault(),
+            damaged_file=str(damaged_file) if damaged_file and damaged_file.exists() else None,
+            needs_maintenance=has_grown or store.is_dirty or bool(store.error) or self._is_due(now),
+            disk_is_slow=syncing_since is not None and now - syncing_since > _SLOW_SYNC,
+            lost=store.lost,
+            has_lost_recently=store.lost_at is not None and now - store.lost_at < _LOSS_SHOWN,
         )
 
     @staticmethod
     def decide(s: Snapshot[StoreConfig, StoreSeen]) -> Verdict:
         seen = s.seen
-        if seen.damaged:
-            return Degraded(f"the file is damaged: {seen.error}", do=StoreWorker.start_afresh)
-        do = StoreWorker.upkeep if seen.needs_upkeep else None
-        if seen.gone:
+        if seen.is_catalog_damaged:
+            return Degraded(f"the file is damaged: {seen.error}", do=StoreWorker.replace_catalog)
+        do = StoreWorker.maintain if seen.needs_maintenance else None
+        if seen.removed:
             advice = "restart the gateway once every output has caught up"
-            return Degraded(f"{seen.gone}, so a stop may lose the backlog; {advice}", do)
+            return Degraded(f"{seen.removed}, so a stop may lose the backlog; {advice}", do)
         if seen.error:
             return Degraded(f"cannot write ({seen.error}); new values are in memory only", do)
         if seen.disk_is_slow:
             return Degraded(f"the disk has not confirmed a write for {_SLOW_SYNC:g} s", do)
-        if seen.aside:
-            lost = "the file was damaged, and what it still had to deliver is lost"
-            return Degraded(f"{lost}; remove {seen.aside} to clear this", do)
+        if seen.damaged_file:
+            lost = "the file was damaged, and what it still had to deliver may be lost"
+            return Degraded(f"{lost}; remove {seen.damaged_file} to clear this", do)
         dropped = f"has dropped {count(seen.lost, 'undelivered value')}"
-        if seen.lost_lately:
+        if seen.has_lost_recently:
             return Degraded(f"it is full or damaged, and {dropped}", do)
         return Running("storing values" + (f"; it {dropped} in the past" if seen.lost else ""), do)
 
     def compare(self, seen: StoreSeen) -> list[Comparison]:
-        settings, fault = self.config.settings, seen.gone or seen.error
+        settings, fault = self.config.settings, seen.removed or seen.error
         on_disk = not (fault or seen.disk_is_slow)
         return [
             expect("values", "reach the disk", on_disk, fault or "wait for the disk"),
-            expect("file", "whole", not (seen.damaged or seen.aside), "was damaged"),
+            expect(
+                "file", "whole", not (seen.is_catalog_damaged or seen.damaged_file), "was damaged"
+            ),
             Comparison("values dropped", 0, seen.lost),
             Comparison("max_size", f"{settings.max_size / 1e6:,g} MB", None),
             Comparison("keep", f"{settings.keep / 3600:g} h", None),
         ]
 
-    async def start_afresh(self) -> None:
-        if self.config.store.damaged:
-            self.config.store.start_afresh()
+    async def run(self) -> None:
+        """Syncs the store a moment after each first write since the last sync."""
+        store, clock = self.config.store, asyncio.get_running_loop().time
+        syncer = store.syncer
+        store.log.segment_bytes = segment_bytes(self.config.settings)
+        while True:
+            if syncer.unsynced_since is None:
+                await syncer.written.wait()
+            elif (delay := syncer.unsynced_since + _SYNC_DELAY - clock()) > 0.001:
+                await asyncio.sleep(delay)
+            else:
+                await syncer.sync()
 
-    async def upkeep(self) -> None:
-        store, now = self.config.store, asyncio.get_running_loop().time()
+    async def replace_catalog(self) -> None:
+        if self.config.store.is_catalog_damaged:
+            self.config.store.replace_catalog()
+
+    async def maintain(self) -> None:
+        """Commits what is waiting, and removes the rows that must go."""
+        config, now = self.config, asyncio.get_running_loop().time()
+        store, retention = config.store, Retention(config.store, config.cursors, config.settings)
         try:
-            if store.dirty:
-                store.commit()
-            store.trim_unsaved(self.config.cursors.delivered)
-            if self._is_due(now) or store.error or self._used() > self.config.budget:
-                self._pruned = (self.config, now)
-                await self._prune(make_room=bool(store.error))
-            await self._sync()
+            if store.is_dirty or store.error:
+                store.retry(config.cursors.delivered)
+            if store.is_disk_full:
+                await retention.make_room()
+            await retention.enforce_max_size()
+            self._checked_size = store.log.size
+            if self._is_due(now):
+                self._expiry_checked_at = now
+                await retention.remove_expired()
+                if folders := orphaned_logs(store.catalog.path):
+                    await asyncio.to_thread(shutil.rmtree, folders[0], ignore_errors=True)
         except (sqlite3.Error, OSError) as error:
-            store.failed(error)
-        finally:
-            self._syncing_since = None
+            store.record_error(error)
 
     def _is_due(self, now: float) -> bool:
         every = min(60.0, max(self.config.settings.keep / 4, 1.0))
-        return not self._pruned or self._pruned[0] != self.config or now > self._pruned[1] + every
-
-    def _used(self) -> int:
-        return self._bytes("page_count") - self._bytes("freelist_count")
-
-    def _bytes(self, pragma: str) -> int:
-        pages: int = self.config.store.db.execute(f"PRAGMA {pragma}").fetchone()[0]
-        return pages * PAGE
-
-    async def _sync(self) -> None:
-        store, limit = self.config.store, self.config.log_limit
-        self._syncing_since = asyncio.get_running_loop().time()
-        if store.presence.fault():
-            # Only the open connection still reaches the files, and its log must not grow for ever.
-            store.unsynced = False
-            if store.written > limit:
-                store.written = 0
-                store.db.execute("PRAGMA wal_checkpoint(PASSIVE)")
-        elif store.written > limit or store.error:
-            store.written, store.unsynced = 0, False
-            store.db.execute(f"PRAGMA journal_size_limit = {2 * limit}")
-            if await asyncio.to_thread(database.checkpoint, store.path) > 2 * limit:
-                # The log starts over only after a checkpoint that no commit has overtaken.
-                store.db.execute("PRAGMA wal_checkpoint(PASSIVE)")
-        elif store.unsynced:
-            store.unsynced = False
-            await asyncio.to_thread(database.sync, store.path)
-        if not store.dirty:
-            store.error = None
-
-    async def _prune(self, make_room: bool) -> None:
-        config, store = self.config, self.config.store
-        expired = wall_ms() - config.settings.keep * 1000
-        # On a full disk, history makes room. Undelivered data goes only for `max_size`.
-        while rows := store.db.execute(
-            "SELECT id, time_ms, count, length(data) FROM log ORDER BY id LIMIT ?", (_STEP,)
-        ).fetchall():
-            delivered, excess = config.cursors.delivered, self._used() - config.budget
-            last = lost = 0
-            for row, time_ms, values, size in rows:
-                if excess <= 0 and not (row <= delivered and (make_room or time_ms < expired)):
-                    break
-                last, excess = row, excess - size
-                lost += values if row > delivered else 0
-            if not last:
-                break
-            store.db.execute("DELETE FROM log WHERE id <= ?", (last,))
-            store.db.execute("DELETE FROM layouts WHERE last_row <= ?", (last,))
-            store.written += 8 * PAGE
-            store.lose(lost)
-            config.cursors.forget_before(last)
-            make_room = False
-            await asyncio.sleep(0)
-        if self._bytes("page_count") > config.budget + config.log_limit:
-            store.db.executescript("PRAGMA incremental_vacuum(1024)")
-            store.written += config.log_limit + 1
-            self._pruned = None
+        return self._expiry_checked_at is None or now > self._expiry_checked_at + every

@@ -20,7 +20,9 @@ class StoredTagTable(TagTable):
         super().__init__(configured)
 
     def _compile(self, spec: BridgeSpec) -> _core.Table:
-        return compile_table(spec, self._registry.lay_out(spec.name, spec) if self._store else 0)
+        return compile_table(
+            spec, self._registry.store_schema(spec.name, spec) if self._store else 0
+        )
 
     def _put(self, chunk: bytes, count: int) -> None:
         if self._store:
@@ -69,8 +71,8 @@ class TagRegistry:
             self._tables.pop(name).close()
         self.configured, self._is_sorted = specs, False
         # The store also knows the bridges of the last run, which may have been removed since.
-        for name in self.store.layouts.keys() - specs.keys():
-            self.lay_out(name, None)
+        for name in self.store.schemas.keys() - specs.keys():
+            self.store_schema(name, None)
 
     def set_bridge(self, spec: BridgeSpec) -> TagTable:
         """The table for this config of the bridge. It replaces the table of an earlier config."""
@@ -114,13 +116,13 @@ class TagRegistry:
         table = self._tables.get(configured.name)
         return table.spec if table and table.configured is configured else configured
 
-    def lay_out(self, bridge: str, spec: BridgeSpec | None) -> int:
-        """Stores the bridge's layout, if that has changed, and returns its id."""
+    def store_schema(self, bridge: str, spec: BridgeSpec | None) -> int:
+        """Stores the bridge's schema, if that has changed, and returns its id."""
         text = schema_of(spec).dumps() if spec else None
-        if bridge in self.store.layouts:
-            layout_id, old_text = self.store.layouts[bridge]
+        if bridge in self.store.schemas:
+            schema_id, old_text = self.store.schemas[bridge]
             if text == old_text:
-                return layout_id
+                return schema_id
             # Without a removal, a broker would keep a removed tag's retained quality for ever.
             old = TagSchema.loads(old_text)
             owners = self.at(old.base, but=bridge) + (
@@ -132,6 +134,6 @@ class TagRegistry:
                 if not any(tag.name in owner.tags for owner in owners)
             ]
             if removed:
-                self.store.stage(bridge, _core.encode_tombstones(layout_id, removed, wall_ms()), 0)
-        self.store.use_layout(bridge, text)
-        return self.store.layouts[bridge][0] if text else 0
+                self.store.stage(bridge, _core.encode_tombstones(schema_id, removed, wall_ms()), 0)
+        self.store.set_schema(bridge, text)
+        return self.store.schemas[bridge][0] if text else 0

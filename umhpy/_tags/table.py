@@ -14,10 +14,12 @@ from umhpy._runtime.meter import Meter
 from umhpy._util.clock import wall_ms
 
 
-def compile_table(spec: BridgeSpec, layout: int, *, always: bool = False) -> _core.Table:
+def compile_table(spec: BridgeSpec, schema_id: int, *, always: bool = False) -> _core.Table:
     rules = {key: rule_of(tag) for key, tag in {id(tag): tag for tag in spec.tags.values()}.items()}
     each = [rules[id(tag)] for tag in spec.tags.values()]
-    return _core.Table(layout, each, spec.read.heartbeat, always or spec.read.publish == "always")
+    return _core.Table(
+        schema_id, each, spec.read.heartbeat, always or spec.read.publish == "always"
+    )
 
 
 def rule_of(tag: Tag) -> _core.Rule:

@@ -10,7 +10,7 @@ def test_a_removed_bridge_reads_no_more_while_it_ends_its_lease(gateway, plc, br
     outputs = {"plant": {"type": "mqtt", "url": broker.url}}
     gateway.start(outputs=outputs, bridges={"press": plc.bridge(tags, read=read, timeout="30s")})
     assert gateway.green().put("run", 1)["result"] == "confirmed"
-    # The safe value never shows, so the write flow tries for as long as it may.
+    # The safe value never shows, so the write worker tries for as long as it may.
     plc.store = lambda table, values: None
     gateway.write(bridges={})
     until(lambda: "bridges/press" not in gateway.workers())

@@ -10,6 +10,7 @@ import time
 import pytest
 
 from harness import free_port, umhpy, until
+from umhpy._store import frames
 
 TAGS = {"n": "holding:0"}
 
@@ -30,6 +31,13 @@ def is_a_full_count(values):
 def store_of(gateway):
     with contextlib.closing(sqlite3.connect(gateway.folder / "data" / "store.db")) as db, db:
         yield db
+
+
+def frames_of(gateway):
+    """The frames of a log that has only one segment so far."""
+    for path in (gateway.folder / "data" / "log").glob("0000000001-*.seg"):
+        if data := path.read_bytes():
+            yield from frames.scan(data[: frames.KEY_BYTES], 1, data)
 
 
 def fill_backlog(gateway, plc, broker, tags=TAGS):
@@ -67,11 +75,7 @@ def test_the_first_half_of_a_slow_poll_outlives_kill_9(gateway, plc, idle_broker
     bridge = plc.bridge({"fast": "holding:0", "slow": "holding:500"}, timeout="60s")
     gateway.start(outputs=outputs(idle_broker), bridges={"press": bridge})
 
-    def is_staged():
-        with store_of(gateway) as db:
-            return db.execute("SELECT * FROM staged").fetchall()
-
-    until(is_staged)
+    until(lambda: any(frame.kind == frames.CHUNK for frame in frames_of(gateway)))
     gateway.kill()
     plc.stop()
     seen = idle_broker.start().subscribe()
@@ -158,7 +162,8 @@ def test_at_the_size_cap_the_oldest_goes_and_that_is_counted(gateway, plc, idle_
     gateway.wait_for("store", "degraded", "undelivered values")
     until(lambda: gateway.values()["n"] > 300, within=60)
     gateway.stop()
-    assert (gateway.folder / "data" / "store.db").stat().st_size < 1_300_000
+    files = [gateway.folder / "data" / "store.db", *(gateway.folder / "data" / "log").iterdir()]
+    assert sum(path.stat().st_size for path in files) < 1_300_000
 
     plc.stop()
     seen = idle_broker.start().subscribe()
@@ -179,18 +184,20 @@ def test_keep_removes_delivered_data_and_no_other(gateway, plc, idle_broker):
     gateway.start()
     until(lambda: seen.values("_raw/n")[:25] == list(range(1, 26)))
 
-    def first_row():
-        with store_of(gateway) as db:
-            return db.execute("SELECT min(id) FROM log").fetchone()[0] or 0
+    def history():
+        entries = gateway.request("/api/v1/bridges/press/tags/n/history")[1]["history"]
+        return [entry["value"] for entry in entries if "value" in entry]
 
-    until(lambda: first_row() > 20)
+    until(lambda: min(history(), default=0) > 20)
 
 
 def test_a_damaged_row_is_counted_and_never_sent(gateway, plc, idle_broker):
     fill_backlog(gateway, plc, idle_broker)
-    with store_of(gateway) as db:
-        (data,) = db.execute("SELECT data FROM log WHERE id = 4").fetchone()
-        db.execute("UPDATE log SET data = ? WHERE id = 4", [data[:-2] + b"\x7e\0"])
+    fourth = [frame for frame in frames_of(gateway) if frame.kind == frames.ROW][3]
+    (segment,) = (gateway.folder / "data" / "log").glob("*.seg")
+    with segment.open("r+b") as file:
+        file.seek(fourth.end - 2)
+        file.write(b"\x7e")
     seen = idle_broker.start().subscribe()
     gateway.start().wait_for("store", "degraded", "undelivered value")
     until(lambda: 10 in seen.values("_raw/n"))
@@ -212,7 +219,7 @@ def test_a_damaged_store_is_moved_aside_and_values_flow(gateway, plc, broker):
     gateway.green()
 
 
-@pytest.mark.parametrize("name", ["store.db", "store.db-wal", ""])
+@pytest.mark.parametrize("name", ["store.db", "store.db-wal", "log", ""])
 def test_a_store_that_is_removed_in_use_is_shown_and_still_delivers(
     gateway, plc, idle_broker, name
 ):
@@ -220,7 +227,7 @@ def test_a_store_that_is_removed_in_use_is_shown_and_still_delivers(
     bridge = plc.bridge(TAGS, timeout="10s")
     gateway.start(outputs=outputs(idle_broker), bridges={"press": bridge})
     until(lambda: len(served) > 5)
-    path.unlink() if name else shutil.rmtree(path)
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
     gateway.wait_for("store", "degraded", "was removed")
     gateway.process.send_signal(signal.SIGSTOP)
     seen, target = idle_broker.start().subscribe(), len(served) + 10
@@ -261,9 +268,9 @@ def test_a_second_gateway_is_kept_out_of_the_store(gateway):
 def test_a_store_of_a_newer_format_is_refused_untouched(gateway):
     gateway.start().stop()
     with store_of(gateway) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     before = (gateway.folder / "data" / "store.db").read_bytes()
     done = umhpy("run", gateway.path)
     assert done.returncode == 1
-    assert "has format 2" in done.stderr
+    assert "has format 3" in done.stderr
     assert (gateway.folder / "data" / "store.db").read_bytes() == before

@@ -1,9 +1,7 @@
 """A whole gateway in this process and in virtual time, with devices that are dictionaries."""
 
 import contextlib
-import functools
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor, wait
 from unittest import mock
 
 import yaml
@@ -11,22 +9,6 @@ import yaml
 from umhpy import plugin, testing
 from umhpy._gateway import boot
 from umhpy._plugin.registry import PluginRegistry
-
-
-def virtual(test):
-    """Runs a coroutine function in virtual time. The clock stands still while a thread works."""
-    submit = ThreadPoolExecutor.submit
-
-    def submit_and_wait(*args, **kwargs):
-        wait([future := submit(*args, **kwargs)])
-        return future
-
-    @functools.wraps(test)
-    def plain(*args, **kwargs):
-        with mock.patch.object(ThreadPoolExecutor, "submit", submit_and_wait):
-            testing.run(test(*args, **kwargs))
-
-    return plain
 
 
 class FakeDevice:

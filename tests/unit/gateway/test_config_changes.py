@@ -4,17 +4,18 @@ import asyncio
 import random
 
 import pytest
-from gateway_rig import Rig, bridge, virtual
+from gateway_rig import Rig, bridge
 
+from harness import in_virtual_time
 from umhpy import testing
 
 # Each step of applying a config that may raise, and the worker that must then be degraded.
 STEPS = [
     ("cursors", "use", "config"),
     ("tags", "retain", "config"),
-    ("writes", "retain", "config"),
+    ("writes", "apply_config", "config"),
     ("tags", "set_bridge", "bridges/press"),
-    ("writes", "set_bridge", "bridges/press"),
+    ("writes", "set_table", "bridges/press"),
 ]
 
 
@@ -32,7 +33,7 @@ def rig(tmp_path):
 
 
 @pytest.mark.parametrize(("service", "step", "path"), STEPS)
-@virtual
+@in_virtual_time
 async def test_a_failure_half_way_is_shown_and_retried(rig, monkeypatch, service, step, path):
     async with rig.running():
         await rig.reaches("healthy")
@@ -53,7 +54,7 @@ async def test_a_failure_half_way_is_shown_and_retried(rig, monkeypatch, service
         assert rig.report("bridges/saw") is None
 
 
-@virtual
+@in_virtual_time
 async def test_a_newer_config_replaces_one_that_cannot_be_applied(rig, monkeypatch):
     async with rig.running():
         await rig.reaches("healthy")
@@ -68,7 +69,7 @@ async def test_a_newer_config_replaces_one_that_cannot_be_applied(rig, monkeypat
         assert rig.values() == {"press": {"c": 3}}
 
 
-@virtual
+@in_virtual_time
 async def test_an_edit_of_one_bridge_keeps_its_link_and_leaves_the_others_alone(rig):
     async with rig.running():
         await rig.reaches("healthy")
@@ -82,7 +83,7 @@ async def test_an_edit_of_one_bridge_keeps_its_link_and_leaves_the_others_alone(
         assert [device.connects for device in rig.devices.values()] == [1, 1, 1]
 
 
-@virtual
+@in_virtual_time
 async def test_a_wrong_config_is_shown_while_the_last_good_one_keeps_running(rig):
     async with rig.running():
         await rig.reaches("healthy")
@@ -97,7 +98,7 @@ async def test_a_wrong_config_is_shown_while_the_last_good_one_keeps_running(rig
 
 
 @pytest.mark.parametrize("seed", range(8))
-@virtual
+@in_virtual_time
 async def test_after_any_edits_and_failures_the_gateway_runs_the_last_config(
     rig, monkeypatch, seed
 ):

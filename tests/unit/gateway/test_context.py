@@ -3,8 +3,9 @@
 import asyncio
 
 import pytest
-from gateway_rig import Rig, bridge, virtual
+from gateway_rig import Rig, bridge
 
+from harness import in_virtual_time
 from umhpy import Running, testing
 from umhpy._config.problems import BadConfig
 from umhpy.plugin import GatewayWorker, TagState
@@ -43,7 +44,7 @@ async def worker(rig, name="listed"):
     return rig.services.engine.nodes[f"workers/{name}"].worker
 
 
-@virtual
+@in_virtual_time
 async def test_tags_are_listed_with_what_is_known_about_them(rig):
     async with rig.running():
         gateway = (await worker(rig)).gateway
@@ -55,7 +56,7 @@ async def test_tags_are_listed_with_what_is_known_about_them(rig):
             gateway.tags("pres")
 
 
-@virtual
+@in_virtual_time
 async def test_a_tag_that_is_unread_or_bad_has_no_value(rig):
     async with rig.running():
         probe = await worker(rig)
@@ -73,7 +74,7 @@ async def test_a_tag_that_is_unread_or_bad_has_no_value(rig):
             probe.gateway.read("press", "sped")
 
 
-@virtual
+@in_virtual_time
 async def test_a_follower_gets_each_change_and_can_go_on_from_a_position(rig):
     async with rig.running():
         gateway = (await worker(rig)).gateway
@@ -90,7 +91,7 @@ async def test_a_follower_gets_each_change_and_can_go_on_from_a_position(rig):
         assert (again.samples[0].value, again.is_backlog) == (4, True)
 
 
-@virtual
+@in_virtual_time
 async def test_only_a_listed_worker_may_write_and_only_within_the_rules(rig):
     async with rig.running():
         listed, unlisted = (await worker(rig)).gateway, (await worker(rig, "unlisted")).gateway
@@ -114,7 +115,7 @@ async def test_only_a_listed_worker_may_write_and_only_within_the_rules(rig):
         assert rig.services.writes.audit_log("press", 10**9, 1)[0]["source"] == "worker listed"
 
 
-@virtual
+@in_virtual_time
 async def test_a_command_runs_once_even_if_its_call_is_cancelled_and_repeated(rig):
     async with rig.running():
         gateway = (await worker(rig)).gateway
@@ -128,7 +129,7 @@ async def test_a_command_runs_once_even_if_its_call_is_cancelled_and_repeated(ri
     assert rig.devices["press"].writes == [("eject", 1)]
 
 
-@virtual
+@in_virtual_time
 async def test_a_worker_keeps_running_through_an_edit_and_sees_the_new_tags(rig):
     async with rig.running():
         before = await worker(rig)
@@ -139,7 +140,7 @@ async def test_a_worker_keeps_running_through_an_edit_and_sees_the_new_tags(rig)
         assert before.gateway.read("press", "new").value == 5
 
 
-@virtual
+@in_virtual_time
 async def test_a_writer_that_is_both_an_output_and_a_worker_is_refused(rig):
     outputs = {"listed": {"type": "mqtt", "url": "mqtt://127.0.0.1:1"}}
     with pytest.raises(BadConfig, match=r"umhpy.yaml:\d+: .*listed is both an output and a worker"):

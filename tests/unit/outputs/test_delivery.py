@@ -1,26 +1,18 @@
 """What delivery promises for both kinds of output, in virtual time."""
 
 import asyncio
-import functools
 import random
 from itertools import pairwise
 
 import pytest
 from output_rig import Rig
 
+from harness import in_virtual_time
 from umhpy import _core
 from umhpy.plugin import ConfigError, LinkError
-from umhpy.testing import run, until
+from umhpy.testing import until
 
 both_kinds = pytest.mark.parametrize("kind", ["messages", "typed"])
-
-
-def in_virtual_time(test):
-    @functools.wraps(test)
-    def wrapper(**fixtures):
-        run(test(**fixtures))
-
-    return wrapper
 
 
 def first_arrivals(values):
@@ -200,7 +192,7 @@ async def test_a_damaged_row_is_counted_as_lost_and_the_rest_flow(tmp_path, kind
         rig.store.stage("press", b"\xff" * 40, 5)
         await rig.poll()
         await rig.poll(a=2)
-        assert (rig["out"].values(), rig.store.notes["lost"]) == ([1, 2], 5)
+        assert (rig["out"].values(), rig.store.lost) == ([1, 2], 5)
 
 
 @both_kinds

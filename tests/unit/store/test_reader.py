@@ -29,8 +29,8 @@ class Press:
 
     def __init__(self, folder: Path) -> None:
         self.store = Store(folder)
-        self.store.use_layout("press", TagSchema("press", "umh/v1/a/b", TAGS, "press_v1").dumps())
-        self.schema_id = self.store.layouts["press"][0]
+        self.store.set_schema("press", TagSchema("press", "umh/v1/a/b", TAGS, "press_v1").dumps())
+        self.schema_id = self.store.schemas["press"][0]
         rules = [_core.Rule(None, None, 0, None)] * len(TAGS)
         self.table = _core.Table(self.schema_id, rules, 60, True)
 
@@ -168,7 +168,7 @@ async def test_a_damaged_row_gives_no_value(press):
     press.table.put(1, 7, None, 5, 0)
     good = press.commit()
     unknown_schema = press.commit(_core.encode_tombstones(99, [0], 5))
-    for row in (good._replace(data=good.data[:-2] + b"\x10\0"), unknown_schema):
+    for row in (good._replace(data=b"", is_damaged=True), unknown_schema):
         with pytest.raises(DamagedRow):
             LogReader(press.store).batches(row, is_backlog=False)
         with pytest.raises(DamagedRow):

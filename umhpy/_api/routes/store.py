@@ -81,8 +81,7 @@ async def show_history(
     from_ms = max(to_ms - _HOUR_MS, 0) if from_ms is None else from_ms
     if from_ms > to_ms:
         raise HttpError(400, "from_ms must not be after to_ms")
-    store = services.store
-    history = TagHistory(store.path, from_ms, to_ms, points, store.notes.get("stops", ()))
+    history = TagHistory(services.store, from_ms, to_ms, points)
     with _QUERIES.acquire():
         try:
             if not await asyncio.to_thread(history.find, bridge, tag):

@@ -1,0 +1,264 @@
+"""The segment files that hold the log: appending commits, finding rows, and removing old files.
+
+Only the newest segment is written to, and only at its end. A sync therefore writes the new bytes
+and one page more, which is what keeps the wear on flash low.
+"""
+
+import bisect
+import contextlib
+import os
+import re
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from umhpy._store import frames
+from umhpy._store.frames import Frame, LogRow, Position
+
+#: The event loop reads a segment in one go to index it, so segments must stay small.
+MAX_SEGMENT_BYTES = 1 << 20
+_MAX_INDEXES = 16
+_WRITE_BYTES = 128 << 10
+_NAME = re.compile(r"([0-9]+)-([0-9]+)-([0-9]+)\.seg")
+
+
+@dataclass(slots=True)
+class Segment:
+    number: int
+    #: Where the previous segment ends. It is part of the name, so damage cannot hide it.
+    start: Position
+    size: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.number:010}-{self.start.row}-{self.start.total}.seg"
+
+
+class _Index:
+    """Where the rows of one segment are, and a damaged row for each run of missing ones."""
+
+    def __init__(self, found: Iterable[Frame], start: Position, end: Position) -> None:
+        self.ids, self.offsets, self.sizes = array("Q"), array("I"), array("I")
+        self.damaged: dict[int, LogRow] = {}
+        at, time_ms = start, 0
+        for frame in found:
+            if frame.kind != frames.ROW:
+                continue
+            row = frames.decode_row(frame.payload)
+            if not at.row < row.id <= end.row:
+                continue
+            before, time_ms = Position(row.id - 1, row.total - row.values), row.time_ms
+            # A row without data skips ids on purpose, so only its total can show a gap.
+            if before.row > at.row and (row.data or before.total > at.total):
+                self._add_damaged(damaged_row(at, before, time_ms))
+            self.add(row.id, frame.offset, frame.end - frame.offset)
+            at = row.position
+        if at.row < end.row:
+            self._add_damaged(damaged_row(at, end, time_ms))
+
+    def add(self, row: int, offset: int, size: int) -> None:
+        self.ids.append(row)
+        self.offsets.append(offset)
+        self.sizes.append(size)
+
+    def _add_damaged(self, row: LogRow) -> None:
+        self.damaged[row.id] = row
+        self.add(row.id, 0, 0)
+
+
+def damaged_row(start: Position, end: Position, time_ms: int) -> LogRow:
+    return LogRow(end.row, time_ms, max(end.total - start.total, 0), end.total, b"", True)
+
+
+class Log:
+    """Every method may raise OSError."""
+
+    def __init__(self, folder: Path, key: bytes) -> None:
+        self.folder = folder
+        self.key = key
+        folder.mkdir(exist_ok=True)
+        self.segments = sorted(_segments_in(folder), key=lambda segment: segment.number)
+        self.size = sum(segment.size for segment in self.segments)
+        #: The rows up to `start` have been removed, though their segment may still be there.
+        self.start = self.end = Position()
+        self.segment_bytes = MAX_SEGMENT_BYTES
+        #: The descriptor of the newest segment, if the next commit may be appended to it.
+        self._file: int | None = None
+        self._snapshot_bytes = 0
+        self._indexes: dict[int, _Index] = {}
+
+    def close(self) -> None:
+        """Ends the newest segment. A later commit starts a new one."""
+        if self._file is not None:
+            file, self._file = self._file, None
+            os.close(file)
+
+    def path_of(self, segment: Segment) -> str:
+        return f"{self.folder}/{segment.name}"
+
+    def resume(self, snapshot_bytes: int) -> None:
+        """Lets the next commits go into the newest segment of an earlier run."""
+        self._file = os.open(self.path_of(self.segments[-1]), os.O_RDWR)
+        self._snapshot_bytes = snapshot_bytes
+
+    @property
+    def needs_segment(self) -> bool:
+        # A large state makes the segments larger, so that copies of it are at most half the log.
+        limit = self._snapshot_bytes + max(self.segment_bytes, self._snapshot_bytes)
+        return self._file is None or self.segments[-1].size >= limit
+
+    def fault(self) -> str | None:
+        """Why what is appended now would not be found at the next start."""
+        if self._file is not None and not os.fstat(self._file).st_nlink:
+            return f"{self.path_of(self.segments[-1])} was removed or replaced while in use"
+        return None
+
+    def append(self, others: Sequence[tuple[int, bytes]], rows: Sequence[LogRow]) -> None:
+        """Writes one commit: frames by kind and payload, and then rows. All or nothing."""
+        assert self._file is not None
+        self._write(self._file, self.segments[-1], others, rows)
+
+    def start_segment(self, others: Sequence[tuple[int, bytes]], rows: Sequence[LogRow]) -> None:
+        """Like `append`, but into a new segment."""
+        segment = Segment(self.segments[-1].number + 1 if self.segments else 1, self.end)
+        file = os.open(self.path_of(segment), os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o644)
+        try:
+            self._write(file, segment, others, rows)
+        except OSError:
+            os.close(file)
+            Path(self.path_of(segment)).unlink()
+            raise
+        self.close()
+        self._file, self._snapshot_bytes = file, len(others[0][1]) if others else 0
+        self.segments.append(segment)
+
+    def truncate_newest(self, size: int) -> None:
+        """Cuts off what follows the last whole commit. At 0 the segment is removed."""
+        segment = self.segments[-1]
+        if not size:
+            self.remove(-1)
+        elif size < segment.size:
+            os.truncate(self.path_of(segment), size)
+            self.size -= segment.size - size
+            segment.size = size
+
+    def remove(self, place: int) -> None:
+        """Deletes the segment at this place in `segments`."""
+        Path(self.path_of(self.segments[place])).unlink(missing_ok=True)
+        segment = self.segments.pop(place)
+        self.size -= segment.size
+        self._indexes.pop(segment.number, None)
+
+    def frames_of(self, segment: Segment) -> Iterator[Frame]:
+        data = self._read(segment, 0, segment.size)
+        return frames.scan(self.key, segment.number, data)
+
+    def end_of_segment_after(self, row: int) -> Position:
+        """The end of the segment that holds the row after this one."""
+        following = self._place_after(row) + 1
+        return self.segments[following].start if following < len(self.segments) else self.end
+
+    def row_after(self, row: int) -> LogRow | None:
+        row = max(row, self.start.row)
+        if row >= self.end.row:
+            return None
+        place = self._place_after(row)
+        if place < 0:
+            return damaged_row(self.start, self.end_of_segment_after(row), 0)
+        segment = self.segments[place]
+        if segment.number in self._indexes and (found := self._find(segment, row)):
+            return found
+        # Either the segment has no index yet, or it has been damaged since that was made.
+        index = _Index(self.frames_of(segment), segment.start, self.end_of_segment_after(row))
+        self._indexes[segment.number] = index
+        if len(self._indexes) > _MAX_INDEXES:
+            del self._indexes[next(iter(self._indexes))]
+        return self._find(segment, row)
+
+    def _place_after(self, row: int) -> int:
+        return bisect.bisect_right(self.segments, row, key=_start_row) - 1
+
+    def _find(self, segment: Segment, after: int) -> LogRow | None:
+        # Putting it back keeps the indexes in the order of their last use.
+        index = self._indexes[segment.number] = self._indexes.pop(segment.number)
+        n = bisect.bisect_right(index.ids, after)
+        if n == len(index.ids):
+            return None
+        if not index.sizes[n]:
+            return index.damaged[index.ids[n]]
+        data = self._read(segment, index.offsets[n], index.sizes[n])
+        frame = frames.decode(self.key, segment.number, index.offsets[n], data)
+        return frames.decode_row(frame.payload) if frame else None
+
+    def _read(self, segment: Segment, offset: int, size: int) -> bytes:
+        if self._file is not None and segment is self.segments[-1]:
+            return os.pread(self._file, size, offset)
+        return read_file(self.path_of(segment), offset, size)
+
+    def _write(
+        self,
+        file: int,
+        segment: Segment,
+        others: Sequence[tuple[int, bytes]],
+        rows: Sequence[LogRow],
+    ) -> None:
+        contents = chain(others, ((frames.ROW, frames.encode_row(row)) for row in rows))
+        last, written, waiting = len(others) + len(rows), segment.size, bytearray()
+        try:
+            for n, (kind, payload) in enumerate(contents, 1):
+                offset = written + len(waiting)
+                waiting += frames.encode(self.key, segment.number, offset, kind, payload, n == last)
+                # In parts, so that a full disk fails a large commit before all of it is encoded.
+                while len(waiting) >= (1 if n == last else _WRITE_BYTES):
+                    count = os.pwrite(file, waiting, written)
+                    written += count
+                    del waiting[:count]
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.ftruncate(file, segment.size)
+            raise
+        if index := self._indexes.get(segment.number):
+            offset = segment.size + sum([frames.HEADER_BYTES + len(p) for _, p in others])
+            for row in rows:
+                index.add(row.id, offset, size := frames.ROW_OVERHEAD + len(row.data))
+                offset += size
+        self.size += written - segment.size
+        segment.size = written
+        if rows:
+            self.end = rows[-1].position
+
+
+def _start_row(segment: Segment) -> int:
+    return segment.start.row
+
+
+def _segments_in(folder: Path) -> Iterator[Segment]:
+    for entry in os.scandir(folder):
+        if match := _NAME.fullmatch(entry.name):
+            number, row, total = map(int, match.groups())
+            yield Segment(number, Position(row, total), entry.stat().st_size)
+
+
+def read_file(path: str, offset: int, size: int) -> bytes:
+    """A file that is gone reads as empty, so that its rows count as damaged."""
+    try:
+        file = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return b""
+    try:
+        return os.pread(file, size, offset)
+    finally:
+        os.close(file)
+
+
+def sync_files(paths: Iterable[str | Path]) -> None:
+    """Waits until these files or folders are on the disk. It skips those that are gone."""
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            file = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(file)
+            finally:
+                os.close(file)
