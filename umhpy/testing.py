@@ -44,6 +44,10 @@ class _VirtualLoop(asyncio.SelectorEventLoop):
     def time(self) -> float:
         return self._clock.now
 
+    async def shutdown_default_executor(self, timeout: float | None = None) -> None:
+        # From Python 3.12 on there is a timeout, which the virtual clock would reach at once.
+        await super().shutdown_default_executor()
+
 
 def run(main: Coroutine[Any, Any, _T]) -> _T:
     """Like `asyncio.run`, but whenever everything sleeps, the clock jumps to the next timer.

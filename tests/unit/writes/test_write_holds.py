@@ -154,7 +154,8 @@ async def test_a_running_lease_is_never_left_behind(rig, ending):
         rig.reconfigure(TAGS)
     else:
         await rig.restart(PERMIT, files=rig.copy_files())
-    await until(lambda: rig.plc.written("permit") == [1, 0], within=0.5)
+    # A safe value that is under way when the worker stops is sent again.
+    await until(lambda: rig.plc.written("permit") in ([1, 0], [1, 0, 0]), within=0.5)
 
 
 @in_virtual_time
