@@ -32,6 +32,21 @@ def test_every_link_in_the_docs_leads_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
+def test_the_output_guide_shows_the_file_output_and_a_test_that_it_passes(tmp_path):
+    output, _, test = blocks(ROOT / "docs" / "outputs.md", "python")
+    assert (ROOT / "plugins" / "file" / "output.py").read_text().endswith(output)
+    names = {"__name__": "guide"}
+    exec(output + test, names)
+    names["test_it_conforms"](tmp_path)
+
+
+def test_every_file_that_the_architecture_names_exists():
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    paths = re.findall(r"`([\w/]+/\w+\.(?:py|rs))`", text)
+    assert len(paths) > 20
+    assert [p for p in paths if not ((ROOT / p).exists() or (ROOT / "umhpy" / p).exists())] == []
+
+
 def test_the_reference_is_what_the_models_say():
     made = subprocess.check_output([sys.executable, ROOT / "docs" / "reference.py"], text=True)
     assert made == (ROOT / "docs" / "reference.md").read_text(), "run `make docs`"
