@@ -18,7 +18,7 @@ from .tools import workspace
 
 START_TIMEOUT = 120
 #: A value is missing once none of those outstanding has arrived for this many seconds.
-PATIENCE = 5
+PROGRESS_TIMEOUT = 5
 HELPERS = ("the devices", "the broker", "the subscriber")
 
 
@@ -63,7 +63,7 @@ class Rig:
     def wait_for_a_value(self, gateway: Child) -> None:
         gateway.wait_until(self.subscriber.has_messages, "deliver a value", START_TIMEOUT)
 
-    def check(self, patience: float = PATIENCE) -> Delivery:
+    def check(self, timeout: float = PROGRESS_TIMEOUT) -> Delivery:
         """Check every value served so far, giving those still on their way time to arrive."""
         due, checker = self.devices.polls_served(), self.checker
         arrivals: list[tuple[float, int]] = []
@@ -74,7 +74,7 @@ class Rig:
             served = self.devices.polls_served()
             arrivals += ((m.arrived, good) for m in messages if (good := self._good(m, served)))
             if (left := checker.missing(due)) < missing:
-                missing, give_up_at = left, time.monotonic() + patience
+                missing, give_up_at = left, time.monotonic() + timeout
         faults = {WRONG: checker.wrong, MISSING: missing, DUPLICATE: checker.duplicate}
         return Delivery(arrivals, faults)
 

@@ -65,7 +65,7 @@ def run(
     devices: int,
     seconds: int,
     interval_ms: int = load.POLL_MS,
-    patience: float = rig.PATIENCE,
+    timeout: float = rig.PROGRESS_TIMEOUT,
     catch_up: bool = False,
 ) -> Trial:
     """With `catch_up`, the warm-up begins only once the values of the start have all come."""
@@ -79,7 +79,7 @@ def run(
         opening = _boundary_after(settings.warmup, interval, bench, gateway)
         closing = _boundary_after(settings.seconds or seconds, interval, bench, gateway)
         poll_timing = bench.devices.poll_timing(opening.time, closing.time, interval)
-        delivery = bench.check(patience)
+        delivery = bench.check(timeout)
         if not (values := delivery.between(opening.time, closing.time)):
             wrong = bench.checker.wrong
             raise gateway.error(f"delivered no right value in the window ({wrong} wrong)")

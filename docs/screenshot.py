@@ -19,8 +19,8 @@ async def main() -> None:
         folder = Path(name)
         async with (
             simulated_line(folder, PORT) as path,
-            gateway(path, api.children) as hub,
-            simulated_permits(hub.writes, folder),
+            gateway(path, api.children) as services,
+            simulated_permits(services.writes, folder),
             async_playwright() as playwright,
         ):
             browser = await playwright.chromium.launch(executable_path="/usr/bin/chromium")

@@ -8,10 +8,10 @@ __all__ = [
     "BatchDecoder",
     "Block",
     "BlockField",
-    "Deadman",
     "History",
     "Messages",
     "MqttSession",
+    "QualityCounts",
     "Renderer",
     "RowUpgrader",
     "Rule",
@@ -19,6 +19,7 @@ __all__ = [
     "Scheduler",
     "StateTree",
     "Table",
+    "WatchdogTimer",
     "encode_message",
     "encode_record",
     "encode_tombstones",
@@ -68,7 +69,7 @@ class StateTree:
         """Whether this is the whole facet, and each changed path with its value, or None."""
 
 @final
-class Deadman:
+class WatchdogTimer:
     def __new__(cls, naps: int, seconds: int) -> Self: ...
     def feed(self) -> None: ...
 
@@ -111,6 +112,19 @@ class Rule:
     def convert(self, raw: object) -> _Value | None: ...
 
 @final
+class QualityCounts:
+    """How many tags have each quality."""
+
+    @property
+    def unread(self) -> int: ...
+    @property
+    def good(self) -> int: ...
+    @property
+    def uncertain(self) -> int: ...
+    @property
+    def bad(self) -> int: ...
+
+@final
 class Table:
     def __new__(
         cls, schema: int, rules: Sequence[Rule], heartbeat: float, always: bool
@@ -128,12 +142,11 @@ class Table:
     def adopt(self, earlier: Table, pairs: Sequence[tuple[int, int]]) -> None: ...
     def take(self) -> tuple[bytes, int] | None:
         """What is new for the store, and how many values that holds."""
-    def counts(self) -> tuple[int, int, int, int]:
-        """How many tags are unread, good, uncertain and bad."""
+    def counts(self) -> QualityCounts: ...
     def checked_at(self, index: int) -> float | None:
         """When the device last gave or confirmed the tag's value, on the event loop's clock."""
     def ranks(self) -> bytes:
-        """For each tag, the place in `counts` under which it is counted."""
+        """For each tag, 0 if it is unread, 1 if good, 2 if uncertain and 3 if bad."""
     def first_bad(self) -> tuple[int, str] | None: ...
     def get(self, index: int) -> tuple[_Value | None, int | None, str]:
         """The tag's last value that was not bad, its time, and the quality now."""

@@ -77,7 +77,7 @@ def _wait_for(messages: int, bench: rig.Rig, child: Child, meanwhile: Callable[[
     """Wait until enough messages have arrived, or they stop. The checker reports any gap."""
     child.wait_until(bench.subscriber.has_messages, "deliver a value", rig.START_TIMEOUT)
     count, moved_at = 0, time.monotonic()
-    while count < messages and time.monotonic() < moved_at + rig.PATIENCE:
+    while count < messages and time.monotonic() < moved_at + rig.PROGRESS_TIMEOUT:
         time.sleep(0.25)
         child.check_alive()
         meanwhile()

@@ -87,7 +87,7 @@ class _Search:
             seconds=_SECONDS,
             interval_ms=interval_ms,
             # A peer's losses are not held against it, so there is no need to wait for them.
-            patience=rig.PATIENCE if self._contender.ours else 0,
+            timeout=rig.PROGRESS_TIMEOUT if self._contender.ours else 0,
         )
         rate, share = (result.sample.figures[figure] for figure in (RATE, trial.SHARE))
         print(f"    every {interval_ms} ms: {rate:,.0f} a second, {share:.0f}%", file=sys.stderr)

@@ -11,7 +11,7 @@ from pathlib import Path
 from .. import broker, meter, subscriber
 from ..contenders import umhpy
 from ..processes import HOST, Child, find_program, free_port, run, spawn
-from ..rig import PATIENCE, START_TIMEOUT
+from ..rig import PROGRESS_TIMEOUT, START_TIMEOUT
 from ..row import CPU_PER_VALUE, MISSING, WRONG, Row, Sample, Settings, Side, Target
 from ..tools import BUILD, SOURCES, workspace
 from ..trial import cost
@@ -162,7 +162,7 @@ def _umhpy(settings: Settings) -> Sample:
         closed, after = _boundary(server, settings.seconds or _SECONDS, gateway, settle)
         last, tally = _last_number(server), _ValueChecker(_NODES, recorder, server)
         tally.update()
-        give_up_at = time.monotonic() + PATIENCE
+        give_up_at = time.monotonic() + PROGRESS_TIMEOUT
         while tally.missing(first, last) and time.monotonic() < give_up_at:
             time.sleep(0.2)
             tally.update()

@@ -1,4 +1,13 @@
-"""The Modbus driver: TCP, and RTU or ASCII on a serial port or over TCP."""
+"""The Modbus driver: TCP, and RTU or ASCII on a serial port or over TCP.
+
+`settings` and `tag` are its config keys, with `address`, `types` and `tag_list` to parse them.
+`planner` groups tags into requests. `driver` sends those through a `client`, which owns the `port`
+and uses `framing` to match each reply to its request. `writer` encodes a write. `browse`, `scan`,
+`explain` and `verify` serve commissioning, and `simulator` is a device for demos and plans.
+
+A reply is accepted only for its own request, an address is never guessed, and a write is never
+sent twice.
+"""
 
 from umhpy.plugin import hookimpl
 from umhpy.plugins.modbus.driver import ModbusDriver as _ModbusDriver

@@ -1,4 +1,4 @@
-"""Modbus addresses as they are written, and where they lead on the wire."""
+"""Parsing Modbus addresses, and resolving them to a table and a number on the wire."""
 
 import re
 from functools import lru_cache
@@ -53,7 +53,7 @@ def table_named(name: str) -> Table | None:
     return _TABLE_NAMES.get(re.sub(r"[ _]", "", name.lower()))
 
 
-# Like devices have like addresses, and each is looked at several times.
+# Devices of one kind have the same addresses, and each address is parsed several times.
 @lru_cache(maxsize=1024)
 def parse(text: str) -> Address:
     found = _ADDRESS.fullmatch(text.strip().lower())
@@ -67,7 +67,7 @@ def parse(text: str) -> Address:
 
 
 def moved(text: str, by: int, bit: int | None) -> str:
-    """The address `by` further on, written the same way."""
+    """The address plus `by`, in the same notation."""
     text = text.strip().lower()
     found, address = _ADDRESS.fullmatch(text), parse(text)
     assert found
@@ -108,7 +108,7 @@ def resolve(
 def _modicon(address: Address, may_be_coil: bool) -> tuple[Table, int]:
     digits = address.digits
     if address.is_hex:
-        # Beside 4x0001, 0x0019 is no hex number but coil 19.
+        # In the notation of 4x0001, 0x0019 means coil 19 and is not a hex number.
         if may_be_coil and digits[2:].isdigit():
             return "coil", int(digits[2:]) - 1
         raise ValueError(

@@ -134,7 +134,7 @@ def _side_by_side(survey: Survey, start: int) -> Findings:
             tags={},
         )
     values: dict[str, dict[str, Value]] = {}
-    for name, order, value in explain.meanings(data):
+    for name, order, value in explain.interpretations(data):
         values.setdefault(name, {})[order] = value if math.isfinite(value) else str(value)
     values["string"] = {
         order: BlockField("text", 0, len(data), swap_bytes=order == "BADC").decode(data)

@@ -20,9 +20,9 @@ _REQUESTS: dict[str, Callable[..., ModbusPDU]] = {
     "input": register_message.ReadInputRegistersRequest,
 }
 _REQUEST_SIZE = 5
-# A few of the longest frames. Whatever is older than that is noise.
+# This is room for a few of the longest frames. Older bytes cannot belong to the reply.
 _MAX_RECEIVED = 2048
-# After a timeout, other units wait only this long: their replies cannot be mistaken for its.
+# After one unit's timeout the others wait only this long, since a reply names its unit.
 _BUS_QUIET = 0.05
 
 # Until when a unit on a line may still send a late reply. It outlives a reopened link.
@@ -89,15 +89,15 @@ class ModbusClient:
         on_line = settings.wire_time(len(pdu)) + settings.wire_time(_REQUEST_SIZE + 2)
         await self._exchange(PendingRequest(settings, pdu, None), on_line)
 
-    async def _exchange(self, question: PendingRequest, on_line: float) -> bytes:
-        loop, framing, settings = self._loop, self._framing, question.settings
+    async def _exchange(self, pending: PendingRequest, on_line: float) -> bytes:
+        loop, framing, settings = self._loop, self._framing, pending.settings
         if not framing.has_ids or loop.time() < self._free_at:
             await self._wait_for_quiet(settings)
         if self._error:
             raise self._error
         reply: asyncio.Future[bytes] = loop.create_future()
-        self._port.write(framing.frame(question))
-        self._asked = question, reply
+        self._port.write(framing.frame(pending))
+        self._asked = pending, reply
         timer = loop.call_later(settings.timeout + on_line, self._time_out)
         try:
             pdu = await reply
@@ -121,7 +121,7 @@ class ModbusClient:
             for (line, unit), until in _late_until.items()
             if line == endpoint and (unit == settings.unit_id or settings.accept_any_unit)
         ]
-        # Each byte that comes moves `_free_at` on.
+        # Each byte that arrives makes `_free_at` later.
         while (wait := max([self._free_at, *late]) - self._loop.time()) > 0:  # noqa: ASYNC110
             await asyncio.sleep(wait + 0.001)
 
@@ -135,11 +135,11 @@ class ModbusClient:
         framing.received += data
         if self._silence:
             self._free_at = max(self._free_at, self._loop.time() + self._silence)
-        question, reply = self._asked or (None, None)
+        pending, reply = self._asked or (None, None)
         try:
             if not framing.has_ids:
                 del framing.received[:-_MAX_RECEIVED]
-            if (pdu := framing.answer(question)) and reply and not reply.done():
+            if (pdu := framing.answer(pending)) and reply and not reply.done():
                 self._asked = None
                 reply.set_result(pdu)
         except LinkError as error:
@@ -150,10 +150,10 @@ class ModbusClient:
 
     def _time_out(self) -> None:
         if self._asked:
-            self._fail(self._framing.why_none(self._asked[0]))
+            self._fail(self._framing.timeout_error(self._asked[0]))
 
     def _lost(self, error: Exception) -> None:
-        # A socket's own timeout is a dead link, not a silent device.
+        # A timeout of the socket itself means that the link is dead, not that a device is silent.
         self._error = self._error or (
             LinkError("timed out") if isinstance(error, TimeoutError) else error
         )

@@ -1,4 +1,4 @@
-"""The driver: it plans block reads, and sorts what goes wrong into the four kinds of error."""
+"""The driver: it plans block reads, and maps each failure to one of the gateway's error types."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from umhpy.plugins.modbus.verify import read_singly
 
 _BUSY_TRIES = 3
 _BUSY_PAUSE = 0.05
-# The client keeps its own time, and knows better what to say. The gateway's is the backstop.
+# The gateway's timeout is this much longer than the client's, which gives the better message.
 _MARGIN = 0.5
 _EXAMPLE_BRIDGE = """\
 press:
@@ -95,9 +95,9 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
         try:
             return await self._ask(tags.settings, tags.request)
         except (ExceptionResponse, BadReply) as error:
-            if isinstance(error, ExceptionResponse) and error.code in exceptions.OF_AN_ADDRESS:
+            if isinstance(error, ExceptionResponse) and error.code in exceptions.ADDRESS_ERRORS:
                 raise TagError(f"{tags.request}: {error}") from None
-            # Not about one address, so there is no tag to search for.
+            # The error is not about one address, so splitting the request would not help.
             return dict.fromkeys(tags, TagError(f"{tags.request}: {error}"))
 
     async def write(self, tags: ModbusTags, name: str, value: Value) -> None:
@@ -110,7 +110,7 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
             await self._client.write(settings, request, tags.expires_at)
         except ExceptionResponse as error:
             why = f"function {request.function_code}: "
-            why += exceptions.in_words(error.code, of_write=True)
+            why += exceptions.describe_code(error.code, of_write=True)
             raise (DeviceError if error.code in exceptions.INCONCLUSIVE else TagError)(
                 why
             ) from None

@@ -1,7 +1,7 @@
-"""A device's exception codes, in words and with the next step."""
+"""Modbus exception codes, with what each means and what to do about it."""
 
-#: These can be about one address of a request.
-OF_AN_ADDRESS = (0x02, 0x03, 0x04)
+#: These codes may be caused by a single address of a request.
+ADDRESS_ERRORS = (0x02, 0x03, 0x04)
 BUSY = (0x05, 0x06)
 BEHIND_GATEWAY = (0x0A, 0x0B)
 #: After these, a write may have been carried out all the same.
@@ -31,7 +31,7 @@ _WORDS_FOR_WRITES = _WORDS | {
 }
 
 
-def in_words(code: int, *, of_write: bool = False) -> str:
+def describe_code(code: int, *, of_write: bool = False) -> str:
     words = (_WORDS_FOR_WRITES if of_write else _WORDS).get(code)
     return f"exception {code:02X}, {words or 'a code of its own; see the manual of the device'}"
 
@@ -40,7 +40,7 @@ class ExceptionResponse(Exception):
     """The device has answered with an exception code."""
 
     def __init__(self, code: int) -> None:
-        super().__init__(in_words(code))
+        super().__init__(describe_code(code))
         self.code = code
 
 

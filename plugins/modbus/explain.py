@@ -10,7 +10,7 @@ from umhpy.plugin import BlockField
 from umhpy.plugins.modbus.scan import Survey
 from umhpy.plugins.modbus.types import TYPES, Type
 
-# How unusual each choice is. Among equally good matches the most usual comes first.
+# The numbers say how unusual each choice is. Of equally good matches, the most usual comes first.
 _ORDERS = {"ABCD": 0, "CDAB": 1, "BADC": 4, "DCBA": 3}
 _TYPES: dict[Type, int] = {
     "float32": 0,
@@ -61,7 +61,7 @@ def _fields() -> Iterator[tuple[Type, str, BlockField]]:
 _FIELDS = list(_fields())
 
 
-def meanings(data: bytes) -> Iterator[tuple[Type, str, float]]:
+def interpretations(data: bytes) -> Iterator[tuple[Type, str, float]]:
     """The value at the start of `data` in every type and order that it can be."""
     for name, order, field in _FIELDS:
         with suppress(ValueError):
@@ -77,7 +77,7 @@ def rank(surveys: list[tuple[int, Survey]], expected: Decimal) -> list[Match]:
         for start, run in survey.runs.items():
             for at in range(0, len(run), 2):
                 window = bytes(run[at : at + 8])
-                for name, order, raw in meanings(window) if any(window) else ():
+                for name, order, raw in interpretations(window) if any(window) else ():
                     if not 0 < raw / target < math.inf:
                         continue
                     power = round(math.log10(target / raw)) if 1e-9 < raw / target < 1e9 else 99
@@ -87,13 +87,13 @@ def rank(surveys: list[tuple[int, Survey]], expected: Decimal) -> list[Match]:
                     value = float(Decimal(repr(raw)).scaleb(power))
                     miss = abs(value - target)
                     if miss <= max(half_digit, abs(target) * _NEAR):
-                        oddness = (
+                        rarity = (
                             _TYPES[name] + _ORDERS[order] + (3 if is_float else 0.25) * abs(power)
                         )
                         address = f"{survey.table}:{start + at // 2}"
                         match = Match(
                             unit, address, name, order, 10**power, value, miss <= half_digit
                         )
-                        # A perfect hit counts for more than a usual form, but not for everything.
-                        ranked.append(((not match.exact, oddness + 3 * (miss > 0), miss), match))
+                        # An exact match outweighs only a small difference in rarity.
+                        ranked.append(((not match.exact, rarity + 3 * (miss > 0), miss), match))
     return [match for _, match in sorted(ranked, key=lambda entry: entry[0])]

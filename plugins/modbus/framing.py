@@ -36,7 +36,7 @@ class PendingRequest(NamedTuple):
         )
 
     def fault(self, reply: bytes) -> Exception | None:
-        """Why `reply` is no answer to this, if it is none."""
+        """Why `reply` does not answer this request, or None if it does."""
         function = self.pdu[0]
         if reply[0] == function | EXCEPTION and len(reply) >= 2:
             return None
@@ -68,20 +68,20 @@ class Framing(ABC):
         self.received = bytearray()
 
     @abstractmethod
-    def frame(self, question: PendingRequest) -> bytes:
+    def frame(self, pending: PendingRequest) -> bytes:
         """The bytes to send. From now on, `answer` looks for their reply."""
 
     @abstractmethod
-    def answer(self, question: PendingRequest | None) -> bytes | None:
-        """The reply's PDU, once it has been received. Raises if it is plain that none will be."""
+    def answer(self, pending: PendingRequest | None) -> bytes | None:
+        """The reply's PDU, once it has been received. Raises if no valid one can come any more."""
 
     @abstractmethod
-    def why_none(self, question: PendingRequest) -> Exception:
-        """What to raise when the time is up."""
+    def timeout_error(self, pending: PendingRequest) -> Exception:
+        """The error to raise when the timeout has passed without a reply."""
 
 
-def _silence(question: PendingRequest, hint: str) -> TimeoutError:
-    settings = question.settings
+def _silence(pending: PendingRequest, hint: str) -> TimeoutError:
+    settings = pending.settings
     return TimeoutError(
         f"no reply from unit {settings.unit_id} within {settings.timeout:g} s{hint}"
     )
@@ -92,14 +92,14 @@ class Tcp(Framing):
     _id = 0
     _strays = 0
 
-    def frame(self, question: PendingRequest) -> bytes:
+    def frame(self, pending: PendingRequest) -> bytes:
         self._id, self._strays = _TCP.next_transaction_id(self._id), 0
-        return _TCP.encode(question.pdu, question.settings.unit_id, self._id)
+        return _TCP.encode(pending.pdu, pending.settings.unit_id, self._id)
 
-    def answer(self, question: PendingRequest | None) -> bytes | None:
+    def answer(self, pending: PendingRequest | None) -> bytes | None:
         received = self.received
         while len(received) >= 6:
-            # The protocol id is 0, and a frame is short. The stream has no other way to resync.
+            # The protocol id is 0, and a frame is short. Nothing else shows where a frame begins.
             if (
                 received[2]
                 or received[3]
@@ -113,21 +113,21 @@ class Tcp(Framing):
                 break
             _, unit, transaction, reply = _TCP.decode(bytes(received[:end]))
             del received[:end]
-            if question and transaction == self._id:
-                if fault := question.unit_fault(unit) or question.fault(reply):
+            if pending and transaction == self._id:
+                if fault := pending.unit_fault(unit) or pending.fault(reply):
                     raise fault
                 return reply
             self._strays += 1
         return None
 
-    def why_none(self, question: PendingRequest) -> Exception:
+    def timeout_error(self, pending: PendingRequest) -> Exception:
         if self._strays:
-            return _silence(question, ", only replies to other requests; try a longer timeout")
-        return _silence(question, "")
+            return _silence(pending, ", only replies to other requests; try a longer timeout")
+        return _silence(pending, "")
 
 
 class _Unnumbered(Framing):
-    """RTU and ASCII. A frame that does not fit may be a late one, so the wait goes on."""
+    """RTU and ASCII. A frame that does not match may be a late reply, so it keeps waiting."""
 
     _sent = b""
 
@@ -138,37 +138,37 @@ class _Unnumbered(Framing):
     def _frames(self, data: bytes) -> list[tuple[int, bytes]]:
         """The unit and PDU of everything in `data` that has a right checksum."""
 
-    def frame(self, question: PendingRequest) -> bytes:
+    def frame(self, pending: PendingRequest) -> bytes:
         self.received.clear()
-        self._sent = self._encode(question.pdu, question.settings.unit_id)
+        self._sent = self._encode(pending.pdu, pending.settings.unit_id)
         return self._sent
 
-    def answer(self, question: PendingRequest | None) -> bytes | None:
-        if not question:
+    def answer(self, pending: PendingRequest | None) -> bytes | None:
+        if not pending:
             self.received.clear()
             return None
-        for unit, reply in self._frames(self._after_echo(question)):
-            if not (question.unit_fault(unit) or question.fault(reply)):
+        for unit, reply in self._frames(self._after_echo(pending)):
+            if not (pending.unit_fault(unit) or pending.fault(reply)):
                 return reply
         return None
 
-    def why_none(self, question: PendingRequest) -> Exception:
-        data = self._after_echo(question)
+    def timeout_error(self, pending: PendingRequest) -> Exception:
+        data = self._after_echo(pending)
         for unit, reply in self._frames(data):
-            if fault := question.unit_fault(unit) or question.fault(reply):
+            if fault := pending.unit_fault(unit) or pending.fault(reply):
                 return fault
-        if question.settings.echo and self.received and self._sent not in self.received:
-            return _silence(question, ", and no echo of the request; is `echo` right?")
+        if pending.settings.echo and self.received and self._sent not in self.received:
+            return _silence(pending, ", and no echo of the request; is `echo` right?")
         if data.strip(b"\0"):
-            return _silence(question, ", only garbled bytes; check baud, parity and the wiring")
-        return _silence(question, "")
+            return _silence(pending, ", only garbled bytes; check baud, parity and the wiring")
+        return _silence(pending, "")
 
-    def _after_echo(self, question: PendingRequest) -> bytes:
+    def _after_echo(self, pending: PendingRequest) -> bytes:
         before, echo, after = bytes(self.received).partition(self._sent)
-        if question.settings.echo:
+        if pending.settings.echo:
             return after
         # The reply to some writes is the very frame that was sent.
-        if echo and not before.strip(b"\0") and question.size is not None:
+        if echo and not before.strip(b"\0") and pending.size is not None:
             raise DeviceError("the adapter sends back each request; set `echo: true`")
         return bytes(self.received)
 

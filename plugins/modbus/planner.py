@@ -1,4 +1,4 @@
-"""From tags to requests."""
+"""Grouping tags into as few read requests as the device allows."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,8 +11,8 @@ from umhpy.plugins.modbus.types import TYPES, Type
 
 ModbusTags = Tags[ModbusSettings, ModbusTag]
 MAX_BITS = 2000
-# Few, since they keep the tags of earlier configs alive.
-_REMEMBERED = 256
+# The cache is small, because its entries keep the tags of earlier configs in memory.
+_CACHE_SIZE = 256
 
 
 class Span(NamedTuple):
@@ -34,7 +34,7 @@ class Span(NamedTuple):
 
 
 class Located(NamedTuple):
-    """A tag with all its defaults settled."""
+    """A tag with its address resolved and all defaults filled in."""
 
     tag: ModbusTag
     span: Span
@@ -66,15 +66,15 @@ class Located(NamedTuple):
         )
 
 
-# Like devices share their tags' objects. An entry holds its tag, so the id stays that tag's.
+# Bridges of one template share tag objects. An entry holds its tag, so the id is not reused.
 _located: dict[tuple[object, ...], Located] = {}
 
 
 def locate(tag: ModbusTag, settings: ModbusSettings) -> Located:
-    """Raises ValueError if the tag has no place on this device."""
+    """Raises ValueError if the tag's address is not valid for this device."""
     key = (id(tag), settings.addressing, settings.order)
     if not (located := _located.get(key)):
-        if len(_located) >= _REMEMBERED:
+        if len(_located) >= _CACHE_SIZE:
             _located.clear()
         located = _located[key] = _locate(tag, settings)
     return located
@@ -93,7 +93,7 @@ def _locate(tag: ModbusTag, settings: ModbusSettings) -> Located:
         raise ValueError(f"its {count} registers run past the table's end, {TABLE_SIZE - 1}")
     is_bit = table in BIT_TABLES or (address.bit is not None and not tag.bits)
     data_type = tag.type or ("bool" if is_bit else "uint16")
-    # A vendor's word on byte order is about its 32-bit numbers, not its text or single registers.
+    # The byte order in a manual applies to numbers of several registers, and not to text.
     order = tag.order or (settings.order if count > 1 and data_type != "string" else "ABCD")
     return Located(tag, Span(table, start, start + count), address.bit, data_type, order)
 
@@ -104,7 +104,7 @@ def limit(settings: ModbusSettings, table: Table) -> int:
 
 
 def needs(tags: ModbusTags, name: str) -> tuple[Span, Located, Located | None]:
-    """All that must be in one request for the tag: the value, and its power of ten."""
+    """The addresses that one request must cover: the value, and its scale register."""
     value = locate(tags[name], tags.settings)
     if not (power_name := value.tag.scale_tag):
         return value.span, value, None

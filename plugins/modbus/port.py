@@ -1,4 +1,4 @@
-"""A socket or a serial port, as bytes that come and go."""
+"""A socket or a serial port, behind one interface for sending and receiving bytes."""
 
 import asyncio
 import contextlib
@@ -53,7 +53,7 @@ class Port(asyncio.Protocol):
         if port := self._serial:
             self._serial = None
             self._loop.remove_reader(port.fileno())
-            # Else closing waits for bytes that a stuck adapter will never send.
+            # Otherwise closing waits for bytes that a stuck adapter will never send.
             with contextlib.suppress(OSError, termios.error):
                 if not _is_virtual(port.port or ""):
                     port.reset_output_buffer()
@@ -92,7 +92,7 @@ def _open_serial(settings: ModbusSettings) -> "serial.Serial":
     # A pseudo-terminal, as socat makes, has no wire, and refuses parity and 7 bits.
     virtual = _is_virtual(settings.endpoint)
     try:
-        # No other kind of file is opened, or told from a missing one.
+        # Any other file is reported as missing, so that a config cannot probe for files.
         if not Path(settings.endpoint).is_char_device():
             raise FileNotFoundError(errno.ENOENT, "no serial port")
         return serial.Serial(

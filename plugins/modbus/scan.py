@@ -15,11 +15,11 @@ from umhpy.plugins.modbus.settings import ModbusSettings
 Progress = Callable[[str, int, int], None]
 
 # Most units of a scan are absent, so unless `timeout` is given they get only this long.
-_QUICK = 0.1
+_SCAN_TIMEOUT = 0.1
 _USUAL_UNITS = (1, 255, 0)
-# The seconds that a table's fruitless tries may take. For half of them no address is left out.
+# The seconds that a scan may spend on unreadable addresses. In the first half it skips none.
 _BUDGET = {"holding": 15.0, "input": 15.0, "coil": 3.0, "discrete": 3.0}
-# Even, so that they meet the values of a meter that takes only even addresses.
+# The steps are even, so that they find the values of a meter that accepts only even addresses.
 _STEPS = (1, 2, 4, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000)
 _SHORT_RANGE = 1000
 _ILLEGAL_FUNCTION = 0x01
@@ -38,7 +38,7 @@ async def find_units(
     for done, unit in enumerate(ordered):
         progress(f"unit {unit}", done, len(ordered))
         patient = unit == 1 or "timeout" in settings.model_fields_set
-        update = {"unit_id": unit, "timeout": settings.timeout if patient else _QUICK}
+        update = {"unit_id": unit, "timeout": settings.timeout if patient else _SCAN_TIMEOUT}
         # Some devices are silent where they have nothing, so a likely unit gets a second chance.
         is_likely = unit in _USUAL_UNITS or len(units) <= len(_USUAL_UNITS)
         for span in [probe, Span("input", 0, 1)] if is_likely else [probe]:
@@ -75,7 +75,7 @@ class Survey:
     table: Table
     #: The data of each run of readable addresses, by its start: two bytes a register, one a bit.
     runs: dict[int, bytearray] = field(default_factory=dict)
-    #: The widest spacing of tries. Runs that are shorter may have been missed.
+    #: The largest step between two probed addresses. Shorter runs may have been missed.
     step: int = 1
 
     @property
@@ -131,7 +131,7 @@ class Scanner:
         return None
 
     async def _ask(self, span: Span) -> bytes:
-        """Silence after a reply may be a lost frame. After silence, it is the device's way."""
+        """Retries a timeout only after a reply, as some devices never answer a bad address."""
         was_silent, self._was_silent = self._was_silent, False
         try:
             if not was_silent:
@@ -173,7 +173,7 @@ class Scanner:
                 needed = (within.stop - at) * spent / misses / max(budget - spent, budget / 4)
                 step = next((n for n in _STEPS if n >= needed), _STEPS[-1])
             survey.step = max(survey.step, step)
-            # The floor takes in this miss, which may have been a lost frame.
+            # This address may be tried again from the next run, since a frame may have been lost.
             at, floor = at - at % step + step, at
 
     async def _probe(self, table: Table, at: int, widths: list[int]) -> bytes | None:

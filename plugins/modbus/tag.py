@@ -11,7 +11,7 @@ from umhpy.plugin import Integer, Tag
 from umhpy.plugins.modbus import address as addresses
 from umhpy.plugins.modbus.address import Table
 from umhpy.plugins.modbus.settings import Order, lower
-from umhpy.plugins.modbus.types import TYPES, Type, understand
+from umhpy.plugins.modbus.types import TYPES, Type, parse_type
 
 MAX_REGISTERS = 125
 # Kepware writes an array as 400001[10], and a string of 20 bytes as 400001.20H or 400001.20L.
@@ -32,7 +32,7 @@ def _several(value: object) -> object:
 
 
 def _bit_patterns(codes: object, layout: str) -> object:
-    """A float's invalid codes as bit patterns. One in hex is that already; any other is a value."""
+    """A float's invalid codes as bit patterns. A hex code is one already, and others are values."""
     if isinstance(codes, str) and re.search(r"(?i)(?<![\dxa-f])\d+,\d(?!x)", codes):
         raise ValueError("invalid needs a point for decimals, and ; between its codes")
     if not isinstance(codes := _several(codes), list | tuple):
@@ -109,7 +109,7 @@ class ModbusTag(Tag):
     @model_validator(mode="before")
     @classmethod
     def _other_notations(cls, keys: Any) -> Any:
-        """Takes apart what other tools pack into the type and the address."""
+        """Splits the types and addresses of other tools, such as 400001[10], into keys."""
         if not isinstance(keys, dict):
             return keys
         keys = dict(keys)
@@ -126,7 +126,7 @@ class ModbusTag(Tag):
                 name = re.sub(r"(?i) *array$", "", name)
             if name.lower() == "default":
                 del keys["type"]
-            elif known := understand(name, keys.get("length")):
+            elif known := parse_type(name, keys.get("length")):
                 keys["type"], order = known
                 if order:
                     implied["order"] = order
@@ -146,7 +146,7 @@ class ModbusTag(Tag):
         kind, registers = TYPES[self.type or ("uint16" if bit is None or self.bits else "bool")]
         is_half = self.type in ("int8", "uint8")
         scaled = self.scale or self.offset or self.raw_range
-        complaints = {
+        problems = {
             "a string needs `length`, in registers": kind == "text" and not self.length,
             f"length does not fit the type, which takes {registers} (an array needs `array`)": kind
             != "text"
@@ -167,8 +167,8 @@ class ModbusTag(Tag):
             and (kind in ("float", "text") or self.scale_tag),
             "invalid is for numbers": self.invalid and kind in ("bool", "text"),
         }
-        if complaint := next((text for text, holds in complaints.items() if holds), None):
-            raise ValueError(complaint)
+        if problem := next((text for text, holds in problems.items() if holds), None):
+            raise ValueError(problem)
         width = self.width
         if any(not -(1 << width - 1) <= code < 1 << width for code in self.invalid):
             raise ValueError(f"an invalid code must fit the value's {width} bits")

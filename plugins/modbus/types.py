@@ -73,7 +73,7 @@ def _all_names() -> dict[str, Type]:
 _NAMES = _all_names()
 
 
-def understand(text: str, length: object = None) -> tuple[Type, str | None] | None:
+def parse_type(text: str, length: object = None) -> tuple[Type, str | None] | None:
     """The type that `text` names, and the byte order if the name holds one, as `int32sw` does."""
     if known := _NAMES.get(text.lower()):
         return known, None

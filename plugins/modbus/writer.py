@@ -1,4 +1,4 @@
-"""From a value to the one request that writes it: the reverse of a field's decoding."""
+"""Encoding a value into the one request that writes it."""
 
 import struct
 from collections.abc import Awaitable, Callable

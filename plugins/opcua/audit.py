@@ -1,4 +1,4 @@
-"""Finding monitored items that have died in a living subscription, by reading the quiet ones."""
+"""Finds monitored items that no longer report changes, by reading those that are quiet."""
 
 import itertools
 import time
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from umhpy.plugin import DeviceError
 from umhpy.plugins.opcua import status, wire
-from umhpy.plugins.opcua.services import MOST_IN_A_CALL, Services
+from umhpy.plugins.opcua.services import MOST_IN_A_CALL, SessionServices
 from umhpy.plugins.opcua.variables import Variable
 from umhpy.plugins.opcua.wire import DataValue
 
@@ -31,7 +31,9 @@ def _differ(one: DataValue, other: DataValue) -> bool:
 
 
 class Audit:
-    def __init__(self, services: Services, variables: list[Variable], publishing: float) -> None:
+    def __init__(
+        self, services: SessionServices, variables: list[Variable], publishing: float
+    ) -> None:
         #: Each item's latest notification.
         self.reported: list[DataValue | None] = [None] * len(variables)
         #: When a message last said that the server had no more to send.
@@ -44,14 +46,14 @@ class Audit:
         self._suspects: dict[int, _Suspicion] = {}
 
     async def dead(self, monitored: Collection[int]) -> dict[int, str | None]:
-        """The items to make anew, with a reason where it is certain that they have failed."""
+        """The items to recreate, with a reason where it is certain that they have failed."""
         handles = self._due(monitored)
         before = [self.reported[handle] for handle in handles]
         asked = [wire.attribute(self._variables[handle].node) for handle in handles]
         try:
             values = await self._services.read(asked, stamped=True)
         except (TimeoutError, DeviceError):
-            # The keep-alives judge the server.
+            # Whether the server is alive is decided by its keep-alive messages, not here.
             return {}
         dead: dict[int, str | None] = {}
         for handle, reported, read in zip(handles, before, values, strict=True):

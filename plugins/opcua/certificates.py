@@ -41,7 +41,7 @@ class Identity(NamedTuple):
 
 
 def load(certificate_file: Path, key_file: Path) -> Identity:
-    """It is a LinkError if they are unusable, since a file is mended without a new config."""
+    """Unusable files raise LinkError, which is retried, since fixing them changes no config."""
     path = certificate_file
     try:
         data = path.read_bytes()

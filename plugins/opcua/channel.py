@@ -26,7 +26,7 @@ from umhpy.plugins.opcua.status import BadStatus
 #: What follows the header of a good response, or why there is none.
 Reply = wire.Reader | BadStatus | LinkError
 
-#: A stalled event loop runs its timers before it looks at the socket. This lets it look.
+#: After a stall the event loop runs timers before it reads sockets, so timeouts get this extra.
 GRACE = 0.25
 
 _CHUNK = 65535
@@ -37,7 +37,7 @@ _HELLO = 0
 _KINDS = (b"MSG", b"OPN", b"ACK", b"ERR")
 
 
-class Dismissed(LinkError):
+class ClosedByServer(LinkError):
     """The server has ended the connection, and said why."""
 
     def __init__(self, code: int) -> None:
@@ -61,7 +61,7 @@ def decoded(kind: type, reader: wire.Reader) -> Any:
 
 class SecureChannel(asyncio.Protocol):
     def __init__(self, policy: Policy) -> None:
-        #: Why it is of no more use.
+        #: Why the channel has failed, or None while it works.
         self.error: LinkError | None = None
         self.sent_at = self.renew_at = 0.0
         self._policy = policy
@@ -138,7 +138,7 @@ class SecureChannel(asyncio.Protocol):
         self.error = self.error or error
         if transport := self._transport:
             self._transport = None
-            # To wait until a frozen server takes the rest would keep the socket for good.
+            # A normal close would wait for ever if a frozen server never reads the rest.
             transport.abort() if transport.get_write_buffer_size() else transport.close()
         waiting, self._waiting = self._waiting, {}
         for then in waiting.values():
@@ -186,8 +186,8 @@ class SecureChannel(asyncio.Protocol):
     ) -> wire.Reader:
         answer: asyncio.Future[Reply] = self._loop.create_future()
         send(answer.set_result)
-        for patience in (timeout, GRACE):
-            await asyncio.wait([answer], timeout=patience)
+        for limit in (timeout, GRACE):
+            await asyncio.wait([answer], timeout=limit)
             if answer.done():
                 if isinstance(reply := answer.result(), Exception):
                     raise reply.with_traceback(None)
@@ -196,7 +196,7 @@ class SecureChannel(asyncio.Protocol):
 
     def _take(self, chunk: bytes) -> None:
         if chunk.startswith(b"ERR"):
-            raise Dismissed(int.from_bytes(chunk[8:12], "little"))
+            raise ClosedByServer(int.from_bytes(chunk[8:12], "little"))
         if chunk.startswith(b"ACK"):
             then = self._waiting[_HELLO]
             self._limits.max_send_buffer = min(
@@ -213,7 +213,7 @@ class SecureChannel(asyncio.Protocol):
             raise LinkError("the server broke off a reply; it may have been too large for it")
         if message:
             reply = _reply(bytes(message.body()))
-            # At once, since the very next chunk may use the new keys.
+            # The token is used at once, since the next chunk may already need the new keys.
             if chunk.startswith(b"OPN") and isinstance(reply, wire.Reader):
                 self._use_token(decoded(ua.OpenSecureChannelResult, reply))
             if waiting := self._waiting.pop(message.request_id(), None):

@@ -7,7 +7,7 @@ from umhpy.plugin import Findings, Reading, Sink, TagError, Value
 from umhpy.plugins.opcua import explorer, nodes, wire, writer
 from umhpy.plugins.opcua.discovery import Answer, NodeDiscovery
 from umhpy.plugins.opcua.publisher import Publisher
-from umhpy.plugins.opcua.services import Services
+from umhpy.plugins.opcua.services import SessionServices
 from umhpy.plugins.opcua.session import OpcUaSession
 from umhpy.plugins.opcua.settings import OpcUaSettings
 from umhpy.plugins.opcua.subscription import OpcUaSubscription
@@ -18,7 +18,7 @@ from umhpy.plugins.opcua.variables import variables_of
 class OpcUaClient:
     def __init__(self, settings: OpcUaSettings, folder: Path) -> None:
         self._session = OpcUaSession(settings, folder)
-        self._services = Services(self._session)
+        self._services = SessionServices(self._session)
         self._discovery = NodeDiscovery(self._services)
         self._publisher = Publisher(self._session)
 
@@ -39,7 +39,7 @@ class OpcUaClient:
     async def read(self, tags: OpcUaTags) -> dict[str, Value | Reading | TagError]:
         variables, results = variables_of(tags, tags, self._services.namespaces)
         if not variables:
-            # To return is to say that the server has answered.
+            # Returning counts as an answer from the server, so it must be asked something.
             await self.ping()
         stamped = tags.settings.timestamps == "source"
         asked = [wire.attribute(variable.node) for variable in variables]

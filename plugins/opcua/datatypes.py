@@ -10,7 +10,7 @@ from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.object_ids import ObjectIds
 
 from umhpy.plugins.opcua import wire
-from umhpy.plugins.opcua.services import Reference, Services
+from umhpy.plugins.opcua.services import Reference, SessionServices
 from umhpy.plugins.opcua.wire import Node, Packed, Reader
 
 ENUM_PROPERTIES = ("EnumStrings", "EnumValues")
@@ -79,9 +79,9 @@ def labels(value: Any) -> dict[int, str] | None:
 
 
 class DataTypes:
-    """Made anew for each scan, since a PLC's types change with its program."""
+    """Each scan gets a new one, since a PLC's types change with its program."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: SessionServices) -> None:
         self.layouts: Layouts = {}
         self._services = services
         self._types = _standard()

@@ -9,24 +9,24 @@ from umhpy.plugins.opcua import nodes, status, wire, writable
 from umhpy.plugins.opcua.address import NodeName
 from umhpy.plugins.opcua.datatypes import Layouts
 from umhpy.plugins.opcua.patterns import Patterns
-from umhpy.plugins.opcua.scan import Scan, Search, Shape, Spot
-from umhpy.plugins.opcua.services import Services
+from umhpy.plugins.opcua.scan import Scan, ScannedNode, Search, Shape
+from umhpy.plugins.opcua.services import SessionServices
 from umhpy.plugins.opcua.tag import Leaf, OpcUaTag, OpcUaTags
 from umhpy.plugins.opcua.wire import Node
 
 Leaves = dict[tuple[str, ...], Leaf]
 Answer = Mapping[str, Leaves | TagError]
 
-_TWINS = "two nodes of the server have this name; exclude it, and add each by its node id"
-# While a tag fails the question comes every few seconds. The others are then looked at again only
-# after this many times as long as they took.
-_REST = 50
+_SAME_NAME = "two nodes of the server have this name; exclude it, and add each by its node id"
+# While a tag is bad, discovery runs every few seconds. The good tags are scanned again only
+# after this many times as long as their last scan took.
+_RESCAN_FACTOR = 50
 _LONGEST_REST = 30.0
 _BETWEEN_PAUSES = 1000
 
 
 class NodeDiscovery:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: SessionServices) -> None:
         #: The structures of all bridges on this session.
         self.layouts: Layouts = {}
         self._services = services
@@ -46,12 +46,12 @@ class NodeDiscovery:
                 return {**earlier, **await self._look_up({n: tags[n] for n in failed}, typed)}
         answer = await self._look_up(tags, typed)
         if any(isinstance(each, TagError) for each in answer.values()):
-            rest = min(_REST * (time.monotonic() - began), _LONGEST_REST)
+            rest = min(_RESCAN_FACTOR * (time.monotonic() - began), _LONGEST_REST)
             self._incomplete.append((tags.bridge, answer, began + rest))
         return answer
 
     async def confirm(self, leaf: Leaf) -> None:
-        """Raises a TagError if the leaf is of an earlier session, and no longer true.
+        """Raises TagError if an earlier session found the leaf, and its node has changed since.
 
         After a new PLC program, the node id that a path once led to may be another variable's.
         """
@@ -65,14 +65,14 @@ class NodeDiscovery:
     async def _look_up(self, tags: Mapping[str, OpcUaTag], typed: Container[str]) -> Answer:
         resolved = await nodes.resolve(self._services, {tag.address for tag in tags.values()})
         answer: dict[str, Leaves | TagError] = {}
-        roots: dict[str, Spot] = {}
+        roots: dict[str, ScannedNode] = {}
         for name, tag in tags.items():
             if isinstance(node := resolved[tag.address], TagError):
                 answer[name] = node
             else:
                 depth = tag.max_depth if tag.browse else 0
                 patterns = Patterns(tag.include, tag.exclude)
-                roots[name] = Spot(Search(depth, tag.max_tags, patterns), node)
+                roots[name] = ScannedNode(Search(depth, tag.max_tags, patterns), node)
         scan = Scan(self._services, self._shapes)
         await scan.run(list(roots.values()))
         self.layouts |= scan.types.layouts
@@ -91,38 +91,40 @@ class NodeDiscovery:
                 self._targets[tags[name].address] = found[()].node, found[()].builtin
         return answer
 
-    async def _builtins(self, roots: Mapping[str, Spot]) -> dict[str, int | None]:
-        """As declared; or that of the value, where the declaration allows several."""
+    async def _builtins(self, roots: Mapping[str, ScannedNode]) -> dict[str, int | None]:
+        """The declared built-in types, or the value's type where several are allowed."""
         found = {n: root.data_type.builtin if root.data_type else None for n, root in roots.items()}
         unsure = [name for name in found if found[name] in (None, wire.VARIANT)]
         of_values = await self._services.read_builtins([roots[name].node for name in unsure])
         return found | dict(zip(unsure, of_values, strict=True))
 
-    async def _leaves(self, tag: OpcUaTag, root: Spot, builtin: int | None) -> Leaves | TagError:
+    async def _leaves(
+        self, tag: OpcUaTag, root: ScannedNode, builtin: int | None
+    ) -> Leaves | TagError:
         namespaces = self._services.namespaces
         template = Leaf.model_construct(set(), **vars(tag))
         converted = tag.scale, tag.offset, tag.raw_range, tag.enum
         takes_enum = all(each is None for each in converted)
         leaves: Leaves = {}
-        for done, spot in enumerate(root.all(), 1):
-            node = nodes.name_of(spot.node, namespaces)
-            type_node = spot.data_type_node
+        for done, scanned in enumerate(root.all(), 1):
+            node = nodes.name_of(scanned.node, namespaces)
+            type_node = scanned.data_type_node
             # A folder that cannot be listed becomes a bad tag, so that it is not missed in silence.
-            problem = None if spot.is_variable else spot.problem
-            if tag.write and () not in spot.shape:
+            problem = None if scanned.is_variable else scanned.problem
+            if tag.write and () not in scanned.shape:
                 problem = writable.NOT_SCALAR
-            for member, enum in ({(): None} if problem else spot.shape).items():
+            for member, enum in ({(): None} if problem else scanned.shape).items():
                 keys = {
-                    "address": str(node) if spot.path else tag.address,
-                    "unit": tag.unit if "unit" in tag.model_fields_set else spot.unit,
+                    "address": str(node) if scanned.path else tag.address,
+                    "unit": tag.unit if "unit" in tag.model_fields_set else scanned.unit,
                     "enum": enum if takes_enum else tag.enum or None,
                     "node": node,
                     "data_type": type_node and nodes.name_of(type_node, namespaces),
-                    "builtin": None if spot.path or member else builtin,
+                    "builtin": None if scanned.path or member else builtin,
                     "member": member,
-                    "problem": _TWINS if spot.is_twin else problem,
+                    "problem": _SAME_NAME if scanned.shares_name else problem,
                 }
-                leaves[*spot.path, *member] = template.model_copy(update=keys)
+                leaves[*scanned.path, *member] = template.model_copy(update=keys)
             if done % _BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
         if leaves:
@@ -135,13 +137,13 @@ class NodeDiscovery:
 
 
 def _in_writes(tags: OpcUaTags) -> set[str]:
-    """The tags that are written, or read back in the place of one."""
+    """The tags that are writable, or are the `verify_tag` of one that is."""
     rules = {name: tag.write for name, tag in tags.items() if tag.write}
     witnesses = {id(tags.named(rule.verify_tag)) for rule in rules.values() if rule.verify_tag}
     return {name for name, tag in tags.items() if name in rules or id(tag) in witnesses}
 
 
-def _fault(tag: OpcUaTag, root: Spot) -> TagError | None:
+def _fault(tag: OpcUaTag, root: ScannedNode) -> TagError | None:
     if root.problem:
         return TagError(root.problem)
     if root.search.cut_short:
@@ -150,6 +152,6 @@ def _fault(tag: OpcUaTag, root: Spot) -> TagError | None:
             "with exclude or max_depth"
         )
     if status.is_bad(root.code) and () in root.shape and not root.is_scalar:
-        # Only its value can tell its members, and an error has it asked for again soon.
+        # Only its value shows its members. After an error, discovery soon runs again.
         return TagError(status.explained(root.code))
     return None

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from umhpy.plugins.opcua.client import OpcUaClient
 
 _VARIABLES_A_READ = 200
-# Each request keeps its own time, and a server with low limits takes several for one read.
+# Each request has its own timeout, and a server with low limits needs several for one read.
 _TIMEOUTS_A_READ = 3
 
 
@@ -36,7 +36,7 @@ class OpcUaDriver(Driver[OpcUaSettings, OpcUaTag]):
 
     @classmethod
     def plan(cls, tags: OpcUaTags) -> Iterator[OpcUaTags]:
-        """The members of an array or structure stay together, so that they are of one moment."""
+        """The members of an array or structure stay together, so that they are read at one time."""
         variables: dict[object, list[str]] = {}
         for name, tag in tags.items():
             variables.setdefault(tag.node if isinstance(tag, Leaf) else tag.address, []).append(
@@ -51,7 +51,7 @@ class OpcUaDriver(Driver[OpcUaSettings, OpcUaTag]):
     def describe(cls, tags: OpcUaTags, name: str) -> dict[str, Value]:
         tag = tags[name]
         if tag.write:
-            # A held value is dropped when these columns change, and `mode` moves nothing.
+            # A held value is dropped when these columns change, so `mode` is left out.
             return {"address": tag.address}
         columns: dict[str, Value] = {"address": tag.address, "mode": tag.mode or tags.settings.mode}
         return columns | {"browse": True} if tag.browse else columns

@@ -8,8 +8,8 @@ from typing import Any
 from umhpy.plugin import Findings, TagError, Value
 from umhpy.plugins.opcua import nodes, status
 from umhpy.plugins.opcua.patterns import Patterns
-from umhpy.plugins.opcua.scan import Scan, Search, Spot
-from umhpy.plugins.opcua.services import Services
+from umhpy.plugins.opcua.scan import Scan, ScannedNode, Search
+from umhpy.plugins.opcua.services import SessionServices
 from umhpy.plugins.opcua.tag import BrowseOptions, Member
 
 _WIDEST_VALUE = 60
@@ -17,20 +17,20 @@ _MEMBERS_SHOWN = 10
 
 
 async def explore(
-    services: Services, options: BrowseOptions, progress: Callable[[str, int, int], None]
+    services: SessionServices, options: BrowseOptions, progress: Callable[[str, int, int], None]
 ) -> Findings:
     node = (await nodes.resolve(services, [options.node]))[options.node]
     if isinstance(node, TagError):
         raise node
-    root = Spot(Search(options.max_depth, options.max_tags, Patterns()), node)
+    root = ScannedNode(Search(options.max_depth, options.max_tags, Patterns()), node)
     await Scan(services, {}, all_values=True).run([root], lambda done: progress("nodes", done, 0))
     if root.problem:
         raise TagError(f"{options.node}: {root.problem}")
-    entries = {spot: _entry(spot, services.namespaces) for spot in root.all()}
+    entries = {scanned: _entry(scanned, services.namespaces) for scanned in root.all()}
     tags: dict[str, dict[str, Value]] = {}
-    for spot, entry in entries.items():
-        if spot.shape:
-            name = wanted = ".".join(spot.path) or "value"
+    for scanned, entry in entries.items():
+        if scanned.shape:
+            name = wanted = ".".join(scanned.path) or "value"
             while name in tags:
                 name = f"{wanted}_{len(tags)}" if name == wanted else f"{name}_"
             tags[name] = {"address": entry["address"]}
@@ -43,34 +43,40 @@ async def explore(
     return Findings(lines=lines, data=data, tags=tags, found=bool(tags))
 
 
-def _entry(spot: Spot, namespaces: list[str]) -> dict[str, Any]:
+def _entry(scanned: ScannedNode, namespaces: list[str]) -> dict[str, Any]:
     entry: dict[str, Any] = {
-        "path": list(spot.path),
-        "address": str(nodes.name_of(spot.node, namespaces)),
+        "path": list(scanned.path),
+        "address": str(nodes.name_of(scanned.node, namespaces)),
     }
-    if spot.problem:
-        entry["quality"] = f"bad: {spot.problem}"
-    elif spot.data_type and spot.shape:
-        entry |= {"type": spot.data_type.name, "unit": spot.unit, "quality": _quality(spot)}
-        values = {".".join(member): _value(spot, member) for member in spot.shape}
-        entry |= {"value": values[""]} if () in spot.shape else {"members": values}
+    if scanned.problem:
+        entry["quality"] = f"bad: {scanned.problem}"
+    elif scanned.data_type and scanned.shape:
+        entry |= {
+            "type": scanned.data_type.name,
+            "unit": scanned.unit,
+            "quality": _quality(scanned),
+        }
+        values = {".".join(member): _value(scanned, member) for member in scanned.shape}
+        entry |= {"value": values[""]} if () in scanned.shape else {"members": values}
     return entry
 
 
-def _quality(spot: Spot) -> str:
-    if spot.code >> 30:
-        return f"{'bad' if status.is_bad(spot.code) else 'uncertain'}: {status.name(spot.code)}"
-    if not spot.members:
+def _quality(scanned: ScannedNode) -> str:
+    if scanned.code >> 30:
+        return (
+            f"{'bad' if status.is_bad(scanned.code) else 'uncertain'}: {status.name(scanned.code)}"
+        )
+    if not scanned.members:
         return "bad: the server has no value for it"
-    errors = (each for each in spot.members.values.values() if isinstance(each, TagError))
+    errors = (each for each in scanned.members.values.values() if isinstance(each, TagError))
     return next((f"bad: {error}" for error in errors), "good")
 
 
-def _value(spot: Spot, member: Member) -> Any:
-    value = spot.members.values.get(member) if spot.members else None
+def _value(scanned: ScannedNode, member: Member) -> Any:
+    value = scanned.members.values.get(member) if scanned.members else None
     if isinstance(value, TagError) or (isinstance(value, float) and not math.isfinite(value)):
         return None
-    return (spot.shape[member] or {}).get(value, value) if isinstance(value, int) else value
+    return (scanned.shape[member] or {}).get(value, value) if isinstance(value, int) else value
 
 
 def _shown(value: Any) -> str:
@@ -87,14 +93,16 @@ def _details(entry: dict[str, Any]) -> str:
     return "".join(f"  {part}" for part in [*parts, entry["address"]] if part)
 
 
-def _branches(spot: Spot, entries: dict[Spot, dict[str, Any]], indent: str) -> Iterator[str]:
-    members = list(entries[spot].get("members", {}).items())
-    rows: list[tuple[str, Spot | None]] = [
+def _branches(
+    scanned: ScannedNode, entries: dict[ScannedNode, dict[str, Any]], indent: str
+) -> Iterator[str]:
+    members = list(entries[scanned].get("members", {}).items())
+    rows: list[tuple[str, ScannedNode | None]] = [
         (f"{name}  {_shown(value)}", None) for name, value in members[:_MEMBERS_SHOWN]
     ]
     if len(members) > _MEMBERS_SHOWN:
         rows.append((f"… and {len(members) - _MEMBERS_SHOWN:,} more", None))
-    rows += [(child.path[-1] + _details(entries[child]), child) for child in spot.below]
+    rows += [(child.path[-1] + _details(entries[child]), child) for child in scanned.below]
     for at, (text, child) in enumerate(rows, 1):
         is_last = at == len(rows)
         yield f"{indent}{'└─' if is_last else '├─'} {text}"

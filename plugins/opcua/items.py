@@ -9,12 +9,12 @@ from umhpy.plugin import Sink
 from umhpy.plugins.opcua import status, wire
 from umhpy.plugins.opcua.audit import Audit
 from umhpy.plugins.opcua.publisher import Stream
-from umhpy.plugins.opcua.services import MOST_IN_A_CALL, Services
+from umhpy.plugins.opcua.services import MOST_IN_A_CALL, SessionServices
 from umhpy.plugins.opcua.tag import OpcUaTags
 from umhpy.plugins.opcua.variables import Results, Variable
 
 _RETRY_AFTER = 3.0
-# In rounds of retries: how often room is sought for polled items, and when a first value is late.
+# In rounds of retries: how often polled items are offered again, and when a value is late.
 _RETRY_OVERFLOW_EVERY = 10
 _SILENT_AFTER = 4
 _NO_ROOM = {
@@ -45,7 +45,7 @@ class Items:
 
     def __init__(
         self,
-        services: Services,
+        services: SessionServices,
         stream: Stream,
         tags: OpcUaTags,
         sink: Sink,
@@ -69,7 +69,7 @@ class Items:
         self._made_in: dict[int, list[int]] = {}
 
     def vanished(self, handle: int) -> None:
-        """Has the item made anew. Not every server revives one whose node was gone for a time."""
+        """Marks the item to be recreated. Some servers never resume one whose node was missing."""
         self._vanished.add(handle)
 
     async def keep(self) -> None:
@@ -119,7 +119,7 @@ class Items:
 
     def _request(self, handle: int) -> bytes:
         variable = self.variables[handle]
-        # Room for all samples of a publishing interval, and of a delay as long as we put up with.
+        # Room for all samples of a publishing interval, and of a delay up to the timeout.
         span = self._stream.publishing_interval + self._tags.settings.timeout
         queue = min(math.ceil(span / variable.interval) + 1, _LONGEST_QUEUE)
         # No filter: the gateway applies the deadband, which many servers refuse. Oldest out first.
@@ -135,14 +135,14 @@ class Items:
         self._failed += handles
 
     def _summary(self) -> str:
-        monitored = slowed = cramped = 0
+        monitored = slowed = small_queues = 0
         for handle, granted in self._monitored.items():
             variable = self.variables[handle]
             count, interval = len(variable.members), max(granted.interval, variable.interval)
             monitored += count
             slowed += count * (interval > variable.interval * 1.01)
             # A queue of one overflows without saying so.
-            cramped += count * (
+            small_queues += count * (
                 max(granted.queue, 1) * interval * 1.01 < self._stream.publishing_interval
             )
         polled = len(self._polled) + sum(len(self.variables[at].members) for at in self._overflow)
@@ -151,6 +151,6 @@ class Items:
             "polled" + " as the server is full" * bool(self._overflow): polled,
             "failed": len(self._tags) - monitored - polled,
             "sampled more slowly than asked": slowed,
-            "may skip values as the server's queue is too short": cramped,
+            "may skip values as the server's queue is too short": small_queues,
         }
         return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)

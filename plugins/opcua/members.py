@@ -1,4 +1,4 @@
-"""Taking arrays and structures apart into scalars."""
+"""Splitting arrays and structures into scalars."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ _NEXT_STEP = "`browse: true` takes its members if the server lists them"
 
 
 class Undecodable(TagError):
-    """Takes the place of one structure, and leaves what is around it whole."""
+    """One structure cannot be decoded. The values around it are not affected."""
 
     def __init__(self, why: str, encoding: Node) -> None:
         super().__init__(f"{why}; {_NEXT_STEP}")

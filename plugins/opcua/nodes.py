@@ -7,7 +7,7 @@ from asyncua.ua.object_ids import ObjectIds
 from umhpy.plugin import TagError
 from umhpy.plugins.opcua import status, wire
 from umhpy.plugins.opcua.address import BrowsePath, NodeName, PathElement, parse
-from umhpy.plugins.opcua.services import Reference, Services
+from umhpy.plugins.opcua.services import Reference, SessionServices
 from umhpy.plugins.opcua.wire import Node
 
 _ROOT = wire.node(ObjectIds.RootFolder)
@@ -30,7 +30,9 @@ def name_of(node: Node, namespaces: list[str]) -> NodeName:
     return NodeName(uri if uri and namespaces.index(uri) == index else index, identifier)
 
 
-async def resolve(services: Services, addresses: Iterable[str]) -> dict[str, Node | TagError]:
+async def resolve(
+    services: SessionServices, addresses: Iterable[str]
+) -> dict[str, Node | TagError]:
     found: dict[str, Node | TagError] = {}
     paths: dict[str, BrowsePath] = {}
     for address in addresses:

@@ -36,7 +36,7 @@ class Stream(NamedTuple):
     id: int
     publishing_interval: float
     keep_alive: float
-    #: Bounded by the requests that are out: it is emptied before the socket is read again.
+    #: It is bounded by the number of open requests: it is emptied before the socket is read again.
     inbox: asyncio.Queue[Message | LinkError]
 
 
@@ -57,7 +57,7 @@ class Publisher:
 
     @contextlib.asynccontextmanager
     async def subscribed(self, interval: float) -> AsyncIterator[Stream]:
-        """Raises Refused if the server grants none."""
+        """Raises BadStatus if the server grants none."""
         stream = await self._create(interval)
         if stream.publishing_interval > interval and stream.keep_alive > 2 * _KEEP_ALIVE:
             # Keep-alives are counted in publishing intervals, which the server has lengthened.
@@ -124,7 +124,7 @@ class Publisher:
             if found := self._streams.get(number):
                 found.inbox.put_nowait(message(reply, more=more))
             elif not self._creating:
-                # Made by a call that was cancelled before the answer came.
+                # This subscription was created by a call that was cancelled before its answer.
                 self._delete(number)
             self._request()
 

@@ -13,7 +13,7 @@ from umhpy.plugins.opcua import status, wire
 from umhpy.plugins.opcua.datatypes import ENUM_PROPERTIES, DataType, DataTypes, labels
 from umhpy.plugins.opcua.members import Members, Undecodable
 from umhpy.plugins.opcua.patterns import Patterns
-from umhpy.plugins.opcua.services import OBJECT, VARIABLE, Reference, Services
+from umhpy.plugins.opcua.services import OBJECT, VARIABLE, Reference, SessionServices
 from umhpy.plugins.opcua.tag import Member
 from umhpy.plugins.opcua.wire import Node, Packed, Reader
 
@@ -21,13 +21,13 @@ from umhpy.plugins.opcua.wire import Node, Packed, Reader
 Shape = dict[Member, dict[int, str] | None]
 
 # These are about the server itself, and are entered only when they are named.
-_HOUSEKEEPING = (wire.node(ObjectIds.Server), wire.node(ObjectIds.Aliases))
+_SERVER_NODES = (wire.node(ObjectIds.Server), wire.node(ObjectIds.Aliases))
 _HAS_PROPERTY = wire.node(ObjectIds.HasProperty)
 _UNIT = wire.node(ObjectIds.EUInformation_Encoding_DefaultBinary)
 _SCALAR = -1
 # Nodes are taken in slices, so that the event loop is never held for long.
 _SLICE = 500
-# `include` may pass over many nodes for each one that it takes, but not without end.
+# With `include`, at most this many nodes are visited for each tag that is allowed.
 _VISITS_A_TAG = 10
 _LEAST_VISITS = 10_000
 _INTEGERS = (*range(2, 10), wire.VARIANT)
@@ -35,7 +35,7 @@ _INTEGERS = (*range(2, 10), wire.VARIANT)
 
 @dataclass(eq=False)
 class Search:
-    """What is wanted below one node, and how far that has got."""
+    """The search below one configured node: its limits and its progress."""
 
     depth: int
     most: int
@@ -47,7 +47,7 @@ class Search:
 
 
 @dataclass(eq=False, slots=True)
-class Spot:
+class ScannedNode:
     """A node, at the first and shortest path to it."""
 
     search: Search
@@ -69,20 +69,20 @@ class Spot:
     #: Why its type, its shape or what is below it is not known.
     problem: str | None = None
     #: Whether a sibling has the same name.
-    is_twin: bool = False
-    below: list["Spot"] = field(default_factory=list)
+    shares_name: bool = False
+    below: list["ScannedNode"] = field(default_factory=list)
 
-    def all(self) -> Iterator["Spot"]:
+    def all(self) -> Iterator["ScannedNode"]:
         yield self
-        for spot in self.below:
-            yield from spot.all()
+        for scanned in self.below:
+            yield from scanned.all()
 
 
 class Scan:
-    """`shapes` are the last known, and stand in for those of values that are bad just now."""
+    """`shapes` are those of the last scan. They are used for values that are bad just now."""
 
     def __init__(
-        self, services: Services, shapes: dict[Node, Shape], *, all_values: bool = False
+        self, services: SessionServices, shapes: dict[Node, Shape], *, all_values: bool = False
     ) -> None:
         self.types = DataTypes(services)
         self._services = services
@@ -90,150 +90,164 @@ class Scan:
         self._all_values = all_values
 
     async def run(
-        self, roots: Sequence[Spot], progress: Callable[[int], None] = lambda visited: None
+        self, roots: Sequence[ScannedNode], progress: Callable[[int], None] = lambda visited: None
     ) -> None:
         level, visited = list(roots), 0
         for root in roots:
             root.search.seen.add(root.node)
         while level:
             for at in range(0, len(level), _SLICE):
-                spots = [spot for spot in level[at : at + _SLICE] if not spot.search.cut_short]
-                await self._visit(spots)
-                progress(visited := visited + len(spots))
-            level = [child for spot in level for child in spot.below]
+                scanned_nodes = [
+                    scanned for scanned in level[at : at + _SLICE] if not scanned.search.cut_short
+                ]
+                await self._visit(scanned_nodes)
+                progress(visited := visited + len(scanned_nodes))
+            level = [child for scanned in level for child in scanned.below]
 
-    async def _visit(self, spots: list[Spot]) -> None:
-        unsure = await self._read_types([spot for spot in spots if spot.is_variable])
-        sound = [spot for spot in spots if not spot.problem and _worth_browsing(spot)]
-        nodes = [spot.node for spot in sound]
+    async def _visit(self, scanned_nodes: list[ScannedNode]) -> None:
+        unsure = await self._read_types(
+            [scanned for scanned in scanned_nodes if scanned.is_variable]
+        )
+        browsable = [
+            scanned for scanned in scanned_nodes if not scanned.problem and _worth_browsing(scanned)
+        ]
+        nodes = [scanned.node for scanned in browsable]
         listings = await self._services.browse(nodes, ObjectIds.HierarchicalReferences)
-        references: dict[Spot, list[Reference]] = {}
-        for spot, listing in zip(sound, listings, strict=True):
-            references[spot] = listing if isinstance(listing, list) else []
-            if isinstance(listing, int) and not spot.is_variable:
-                spot.problem = f"it cannot be browsed: {status.explained(listing)}"
+        references: dict[ScannedNode, list[Reference]] = {}
+        for scanned, listing in zip(browsable, listings, strict=True):
+            references[scanned] = listing if isinstance(listing, list) else []
+            if isinstance(listing, int) and not scanned.is_variable:
+                scanned.problem = f"it cannot be browsed: {status.explained(listing)}"
         await self._read_properties(references)
-        for spot in spots:
-            if spot.is_variable:
-                spot.shape = {(): spot.enum}
+        for scanned in scanned_nodes:
+            if scanned.is_variable:
+                scanned.shape = {(): scanned.enum}
         await self._read_values(unsure)
-        for spot in spots:
-            _descend(spot, references.get(spot, []))
+        for scanned in scanned_nodes:
+            _descend(scanned, references.get(scanned, []))
 
-    async def _read_types(self, spots: list[Spot]) -> list[Spot]:
-        """Returns those whose shape only their value can tell."""
+    async def _read_types(self, scanned_nodes: list[ScannedNode]) -> list[ScannedNode]:
+        """Returns the nodes whose value must be read to find their members."""
         attributes = (AttributeIds.DataType, AttributeIds.ValueRank)
-        asked = [wire.attribute(spot.node, each) for spot in spots for each in attributes]
+        asked = [
+            wire.attribute(scanned.node, each) for scanned in scanned_nodes for each in attributes
+        ]
         values = await self._services.read(asked)
         ranks = {}
-        for spot, (name, code, _), (rank, _, _) in zip(
-            spots, values[::2], values[1::2], strict=True
+        for scanned, (name, code, _), (rank, _, _) in zip(
+            scanned_nodes, values[::2], values[1::2], strict=True
         ):
-            if not spot.path and status.name(code) == "BadAttributeIdInvalid" and spot.search.depth:
-                spot.is_variable = False
+            if (
+                not scanned.path
+                and status.name(code) == "BadAttributeIdInvalid"
+                and scanned.search.depth
+            ):
+                scanned.is_variable = False
             elif status.is_bad(code):
-                spot.problem = status.explained(code)
+                scanned.problem = status.explained(code)
             else:
-                spot.data_type_node = name.node if isinstance(name, wire.NodeText) else None
-                ranks[spot] = rank
+                scanned.data_type_node = name.node if isinstance(name, wire.NodeText) else None
+                ranks[scanned] = rank
         types = await self.types.load({s.data_type_node for s in ranks if s.data_type_node})
         unsure = []
-        for spot, rank in ranks.items():
-            spot.data_type = types.get(spot.data_type_node or wire.NULL)
-            spot.enum = spot.data_type.enum if spot.data_type else None
-            builtin = spot.data_type and spot.data_type.builtin
+        for scanned, rank in ranks.items():
+            scanned.data_type = types.get(scanned.data_type_node or wire.NULL)
+            scanned.enum = scanned.data_type.enum if scanned.data_type else None
+            builtin = scanned.data_type and scanned.data_type.builtin
             is_plain = rank == _SCALAR and builtin not in (None, wire.STRUCTURE, wire.VARIANT)
-            spot.is_scalar = rank == _SCALAR and builtin != wire.STRUCTURE
+            scanned.is_scalar = rank == _SCALAR and builtin != wire.STRUCTURE
             if self._all_values or not is_plain:
-                unsure.append(spot)
+                unsure.append(scanned)
         return unsure
 
-    async def _read_properties(self, references: dict[Spot, list[Reference]]) -> None:
+    async def _read_properties(self, references: dict[ScannedNode, list[Reference]]) -> None:
         wanted = [
-            (spot, reference)
-            for spot, listing in references.items()
+            (scanned, reference)
+            for scanned, listing in references.items()
             for reference in listing
-            if spot.is_variable and reference.name in ("EngineeringUnits", *ENUM_PROPERTIES)
+            if scanned.is_variable and reference.name in ("EngineeringUnits", *ENUM_PROPERTIES)
         ]
         values = await self._services.read([wire.attribute(each.target) for _, each in wanted])
-        for (spot, reference), (value, _, _) in zip(wanted, values, strict=True):
+        for (scanned, reference), (value, _, _) in zip(wanted, values, strict=True):
             if reference.name not in ENUM_PROPERTIES:
-                spot.unit = _unit(value)
-            elif spot.data_type and spot.data_type.builtin in _INTEGERS:
-                spot.enum = labels(value) or spot.enum
+                scanned.unit = _unit(value)
+            elif scanned.data_type and scanned.data_type.builtin in _INTEGERS:
+                scanned.enum = labels(value) or scanned.enum
 
-    async def _read_values(self, spots: list[Spot]) -> None:
-        values = await self._services.read([wire.attribute(spot.node) for spot in spots])
+    async def _read_values(self, scanned_nodes: list[ScannedNode]) -> None:
+        values = await self._services.read(
+            [wire.attribute(scanned.node) for scanned in scanned_nodes]
+        )
         good = {}
-        for spot, (value, code, _) in zip(spots, values, strict=True):
-            spot.code = code
-            if value is not None and not status.is_bad(spot.code):
-                good[spot] = value
-            elif spot.node in self._shapes:
-                spot.shape = self._shapes[spot.node]
+        for scanned, (value, code, _) in zip(scanned_nodes, values, strict=True):
+            scanned.code = code
+            if value is not None and not status.is_bad(scanned.code):
+                good[scanned] = value
+            elif scanned.node in self._shapes:
+                scanned.shape = self._shapes[scanned.node]
         undecoded = good
         while undecoded:
-            unknown: dict[Node, list[Spot]] = {}
-            for spot, value in undecoded.items():
-                spot.members = Members(value, self.types.layouts)
-                for each in spot.members.values.values():
+            unknown: dict[Node, list[ScannedNode]] = {}
+            for scanned, value in undecoded.items():
+                scanned.members = Members(value, self.types.layouts)
+                for each in scanned.members.values.values():
                     if isinstance(each, Undecodable):
-                        unknown.setdefault(each.encoding, []).append(spot)
+                        unknown.setdefault(each.encoding, []).append(scanned)
             again = unknown.values() if await self.types.trace(unknown) else []
-            undecoded = {spot: good[spot] for affected in again for spot in affected}
-        for spot in good:
-            if members := spot.members:
+            undecoded = {scanned: good[scanned] for affected in again for scanned in affected}
+        for scanned in good:
+            if members := scanned.members:
                 types = members.types
-                spot.shape = self._shapes[spot.node] = {
-                    member: types[member].enum if member in types else spot.enum
+                scanned.shape = self._shapes[scanned.node] = {
+                    member: types[member].enum if member in types else scanned.enum
                     for member in members.values
                 }
 
 
-def _worth_browsing(spot: Spot) -> bool:
-    return spot.is_variable or len(spot.path) < spot.search.depth
+def _worth_browsing(scanned: ScannedNode) -> bool:
+    return scanned.is_variable or len(scanned.path) < scanned.search.depth
 
 
-def _descend(spot: Spot, references: list[Reference]) -> None:
-    """Settles what the node gives itself, and which of its children come next."""
-    search = spot.search
+def _descend(scanned: ScannedNode, references: list[Reference]) -> None:
+    """Decides which tags the node itself gives, and which children are visited next."""
+    search = scanned.search
     children = [
         reference
-        for reference in (references if len(spot.path) < search.depth else ())
+        for reference in (references if len(scanned.path) < search.depth else ())
         if reference.node_class in (OBJECT, VARIABLE)
-        and reference.target not in _HOUSEKEEPING
-        and not (spot.is_variable and reference.kind == _HAS_PROPERTY)
+        and reference.target not in _SERVER_NODES
+        and not (scanned.is_variable and reference.kind == _HAS_PROPERTY)
     ]
-    if children and spot.is_variable:
-        children = _beside_own_members(spot, children)
-    spot.shape = {
+    if children and scanned.is_variable:
+        children = _beside_own_members(scanned, children)
+    scanned.shape = {
         member: enum
-        for member, enum in spot.shape.items()
-        if search.patterns.takes((*spot.path, *member))
+        for member, enum in scanned.shape.items()
+        if search.patterns.takes((*scanned.path, *member))
     }
-    search.taken += len(spot.shape)
+    search.taken += len(scanned.shape)
     for reference in sorted(children):
-        path = (*spot.path, reference.name)
+        path = (*scanned.path, reference.name)
         if reference.target not in search.seen and not search.patterns.excludes(path):
             search.seen.add(reference.target)
-            spot.below.append(
-                Spot(search, reference.target, path, reference.node_class == VARIABLE)
+            scanned.below.append(
+                ScannedNode(search, reference.target, path, reference.node_class == VARIABLE)
             )
-    if spot.below:
-        uses = Counter(child.path[-1] for child in spot.below)
-        for child in spot.below:
-            child.is_twin = spot.is_twin or uses[child.path[-1]] > 1
+    if scanned.below:
+        uses = Counter(child.path[-1] for child in scanned.below)
+        for child in scanned.below:
+            child.shares_name = scanned.shares_name or uses[child.path[-1]] > 1
     visits = max(_VISITS_A_TAG * search.most, _LEAST_VISITS)
     search.cut_short |= search.taken > search.most or len(search.seen) > visits
 
 
-def _beside_own_members(spot: Spot, children: list[Reference]) -> list[Reference]:
+def _beside_own_members(scanned: ScannedNode, children: list[Reference]) -> list[Reference]:
     """Many servers list the members of an array or structure as nodes too. Each is taken once."""
-    value = spot.members.values.get(()) if spot.members else None
-    is_structure = spot.data_type and spot.data_type.builtin == wire.STRUCTURE
-    if isinstance(value, Undecodable) or (is_structure and () in spot.shape):
-        spot.shape = {}
-    own = {member[0] for member in spot.shape if member}
+    value = scanned.members.values.get(()) if scanned.members else None
+    is_structure = scanned.data_type and scanned.data_type.builtin == wire.STRUCTURE
+    if isinstance(value, Undecodable) or (is_structure and () in scanned.shape):
+        scanned.shape = {}
+    own = {member[0] for member in scanned.shape if member}
     return [] if "0" in own else [child for child in children if child.name not in own]
 
 

@@ -174,7 +174,9 @@ def activation(
         token.UserName = settings.username
         token.Password = settings.password.get_secret_value().encode() if settings.password else b""
         if uri != NO_SECURITY:
-            token.Password, token.EncryptionAlgorithm = _sealed(token.Password + nonce, server, uri)
+            token.Password, token.EncryptionAlgorithm = _encrypted(
+                token.Password + nonce, server, uri
+            )
         elif endpoint.SecurityMode == ua.MessageSecurityMode.Sign:
             raise LinkError(
                 "the server wants the password in the clear; use security_mode: sign_and_encrypt"
@@ -184,7 +186,7 @@ def activation(
     return request
 
 
-def _sealed(secret: bytes, server: bytes, uri: str) -> tuple[bytes, str]:
+def _encrypted(secret: bytes, server: bytes, uri: str) -> tuple[bytes, str]:
     library: Any = policies
     key: Any = _parsed(server).public_key()
     # RSA takes less than its key's size at a time, by the padding of OAEP with SHA-256.

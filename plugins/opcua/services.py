@@ -29,7 +29,7 @@ _LIMITS = {
 _SHARES_LIMIT = {"BrowseNext": "Browse", "DeleteMonitoredItems": "CreateMonitoredItems"}
 _TOO_LARGE = {"BadRequestTooLarge", "BadResponseTooLarge", "BadEncodingLimitsExceeded"}
 _REFERENCES_A_PAGE = 1000
-# Ends the browsing of a server whose continuation points never do.
+# This limit protects against a server that returns continuation points for ever.
 _MOST_PAGES = 10_000
 _MOST_REFERENCES = 1_000_000
 
@@ -48,7 +48,7 @@ class _Page(NamedTuple):
     references: list[Reference]
 
 
-class Services:
+class SessionServices:
     def __init__(self, session: OpcUaSession) -> None:
         self.session = session
         #: The server's namespace URIs, by index.
@@ -95,7 +95,7 @@ class Services:
         return found
 
     async def once(self, service: str, item: bytes, result: Callable[[Reader], _T]) -> _T:
-        """One call with one item, which is never made again. Raises Refused."""
+        """One call with one item, which is never made again. Raises BadStatus."""
         return _results(service, await self.session.ask(service, wire.array([item])), result, 1)[0]
 
     async def each(

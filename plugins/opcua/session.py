@@ -15,7 +15,7 @@ from asyncua.ua.ua_binary import nodeid_to_binary
 from umhpy.plugin import LinkError
 from umhpy.plugins.opcua import certificates, security, wire
 from umhpy.plugins.opcua.certificates import Identity
-from umhpy.plugins.opcua.channel import Dismissed, Reply, SecureChannel, decoded, encoded
+from umhpy.plugins.opcua.channel import ClosedByServer, Reply, SecureChannel, decoded, encoded
 from umhpy.plugins.opcua.settings import OpcUaSettings
 from umhpy.plugins.opcua.status import BadStatus
 
@@ -40,8 +40,8 @@ _LOGIN_REFUSED = ("BadUserAccessDenied", "BadIdentityToken", "BadUserSignatureIn
 _CERTIFICATE_REFUSED = ("BadSecurityChecksFailed", "BadCertificate")
 
 
-class _Ticket(NamedTuple):
-    """What it takes to get at a session from another channel."""
+class _SessionKeys(NamedTuple):
+    """What is needed to reach a session from another channel."""
 
     token: wire.Node
     nonce: bytes
@@ -50,7 +50,7 @@ class _Ticket(NamedTuple):
 
 # By endpoint, with the time at which the server gives up on it. It outlives a driver, since only
 # the next connection can close a session whose own has broken.
-_abandoned: dict[str, tuple[_Ticket, float]] = {}
+_abandoned: dict[str, tuple[_SessionKeys, float]] = {}
 
 
 class OpcUaSession:
@@ -61,7 +61,7 @@ class OpcUaSession:
         self._channel = SecureChannel(self._policy)
         self._own: Identity | None = None
         self._user: Identity | None = None
-        self._ticket: _Ticket | None = None
+        self._ticket: _SessionKeys | None = None
         self._keeper: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
@@ -81,7 +81,7 @@ class OpcUaSession:
                 await self._new_channel()
             self._ticket = await self._create(endpoint)
             self._ticket = await self._activate(endpoint, self._ticket)
-        except (BadStatus, Dismissed) as error:
+        except (BadStatus, ClosedByServer) as error:
             raise LinkError(self._why_refused(error)) from None
         self._keeper = asyncio.create_task(self._keep(self._ticket.lifetime / 3))
 
@@ -107,7 +107,7 @@ class OpcUaSession:
         self._channel.post(service, body, self._token, then)
 
     async def ask(self, service: str, body: bytes) -> wire.Reader:
-        """Raises Refused, a LinkError or a TimeoutError."""
+        """Raises BadStatus, a LinkError or a TimeoutError."""
         try:
             return await self._channel.ask(service, body, self._token, self.settings.timeout)
         except BadStatus as error:
@@ -132,19 +132,19 @@ class OpcUaSession:
         return security.choose(endpoints, self.settings)
 
     async def _close_abandoned(self, endpoint: ua.EndpointDescription) -> bool:
-        """Returns whether there was a session to try for."""
+        """Returns whether there was an abandoned session."""
         ticket, expiry = _abandoned.pop(self.settings.endpoint, (None, 0.0))
         if not ticket or time.monotonic() > expiry:
             return False
-        with contextlib.suppress(BadStatus, Dismissed):
+        with contextlib.suppress(BadStatus, ClosedByServer):
             await self._close_session(await self._activate(endpoint, ticket), self.settings.timeout)
         return True
 
-    async def _close_session(self, ticket: _Ticket, timeout: float) -> None:
+    async def _close_session(self, ticket: _SessionKeys, timeout: float) -> None:
         with contextlib.suppress(BadStatus):
             await self._channel.ask("CloseSession", _DELETE_SUBSCRIPTIONS, ticket.token, timeout)
 
-    async def _create(self, endpoint: ua.EndpointDescription) -> _Ticket:
+    async def _create(self, endpoint: ua.EndpointDescription) -> _SessionKeys:
         request: Any = ua.CreateSessionParameters()
         client, own = request.ClientDescription, self._own
         client.ApplicationUri = own.uri if own else "urn:umhpy"
@@ -162,7 +162,7 @@ class OpcUaSession:
         result = decoded(ua.CreateSessionResult, reply)
         token = wire.Reader(nodeid_to_binary(result.AuthenticationToken)).node()
         lifetime = result.RevisedSessionTimeout / 1000
-        ticket = self._ticket = _Ticket(
+        ticket = self._ticket = _SessionKeys(
             token, result.ServerNonce or b"", lifetime if lifetime >= 1 else LIFETIME
         )
         if own:
@@ -176,7 +176,7 @@ class OpcUaSession:
             self._policy.asymmetric_cryptography.verify(challenge, result.ServerSignature.Signature)
         except Exception:
             raise LinkError("the server's signature does not match its certificate") from None
-        # The first list came unsigned, so whoever is between us could have thinned it out.
+        # The first list was not signed, so an attacker could have removed the secure endpoints.
         if result.ServerEndpoints:
             best = security.choose(result.ServerEndpoints, self.settings)
             if security.strength(best) > security.strength(endpoint):
@@ -185,7 +185,9 @@ class OpcUaSession:
                     "list; check the network, or set security and security_mode"
                 )
 
-    async def _activate(self, endpoint: ua.EndpointDescription, ticket: _Ticket) -> _Ticket:
+    async def _activate(
+        self, endpoint: ua.EndpointDescription, ticket: _SessionKeys
+    ) -> _SessionKeys:
         request = security.activation(
             endpoint, self.settings, self._policy, self._user, ticket.nonce
         )
@@ -194,7 +196,7 @@ class OpcUaSession:
         )
         return ticket._replace(nonce=reply.blob())
 
-    def _why_refused(self, error: BadStatus | Dismissed) -> str:
+    def _why_refused(self, error: BadStatus | ClosedByServer) -> str:
         if error.name.startswith(_LOGIN_REFUSED):
             keys = "user_certificate" if self._user else "username and password"
             return f"the server refused the login ({error.name}); check {keys}"

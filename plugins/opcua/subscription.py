@@ -12,7 +12,7 @@ from umhpy.plugins.opcua.channel import GRACE
 from umhpy.plugins.opcua.datatypes import Layouts
 from umhpy.plugins.opcua.items import Items
 from umhpy.plugins.opcua.publisher import Message, Publisher, Stream
-from umhpy.plugins.opcua.services import Services
+from umhpy.plugins.opcua.services import SessionServices
 from umhpy.plugins.opcua.status import BadStatus
 from umhpy.plugins.opcua.tag import OpcUaTags
 from umhpy.plugins.opcua.variables import Results, variables_of
@@ -26,7 +26,9 @@ _LAST_SEQUENCE = 0xFFFFFFFF
 
 
 class OpcUaSubscription:
-    def __init__(self, services: Services, layouts: Layouts, tags: OpcUaTags, sink: Sink) -> None:
+    def __init__(
+        self, services: SessionServices, layouts: Layouts, tags: OpcUaTags, sink: Sink
+    ) -> None:
         self._services = services
         self._layouts = layouts
         self._tags = tags
@@ -87,8 +89,8 @@ class OpcUaSubscription:
                     expected = expected % _LAST_SEQUENCE + 1
 
     async def _next(self, stream: Stream) -> Message:
-        patience = stream.keep_alive + self._tags.settings.timeout
-        for wait in (patience, GRACE):
+        limit = stream.keep_alive + self._tags.settings.timeout
+        for wait in (limit, GRACE):
             try:
                 async with asyncio.timeout(wait):
                     message = await stream.inbox.get()
@@ -97,9 +99,7 @@ class OpcUaSubscription:
             if isinstance(message, LinkError):
                 raise message.with_traceback(None)
             return message
-        raise LinkError(
-            f"the subscription has sent neither data nor a keep-alive for {patience:g} s"
-        )
+        raise LinkError(f"the subscription has sent neither data nor a keep-alive for {limit:g} s")
 
     async def _recover(self, stream: Stream, sequence: int) -> Message:
         request = wire.u32(stream.id) + wire.u32(sequence)
@@ -111,7 +111,7 @@ class OpcUaSubscription:
         except (BadStatus, *wire.MALFORMED):
             pass
         self._sink.lost(1)
-        # Any tag may have changed in it, and only a new subscription tells them all again.
+        # Any tag may have changed in it, and only a new subscription sends all values.
         raise LinkError("a message of the subscription was lost, and the server has no copy")
 
     def _deliver(self, message: Message, items: Items) -> None:

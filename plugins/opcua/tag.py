@@ -8,7 +8,7 @@ from umhpy.plugin import Model, Tag, Tags
 from umhpy.plugins.opcua.address import NodeName, parse
 from umhpy.plugins.opcua.settings import Mode, OpcUaSettings
 
-#: The way into an array or structure: indexes and field names.
+#: The path into an array or structure: indexes and field names.
 Member = tuple[str, ...]
 
 

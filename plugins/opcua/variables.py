@@ -1,4 +1,4 @@
-"""The tags that one variable feeds, and from its DataValue to their results."""
+"""Turning a variable's DataValue into the results of the tags that it feeds."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -37,9 +37,11 @@ class Variable:
         if status.is_bad(code):
             self.fail(status.explained(code), results)
             return
-        doubt = status.name(code) if code >> 30 else None
+        uncertain = status.name(code) if code >> 30 else None
         if value is None:
-            self.fail("the server has no value for it" + (f" ({doubt})" if doubt else ""), results)
+            self.fail(
+                "the server has no value for it" + (f" ({uncertain})" if uncertain else ""), results
+            )
             return
         scalars: dict[Member, Any] = (
             Members(value, layouts).values if isinstance(value, list | Packed) else {(): value}
@@ -51,7 +53,7 @@ class Variable:
             elif isinstance(scalar, TagError):
                 results.append((name, scalar))
             else:
-                results.append((name, Reading(scalar, time_ms if stamped else None, doubt)))
+                results.append((name, Reading(scalar, time_ms if stamped else None, uncertain)))
 
 
 def _absent(member: Member, scalars: dict[Member, Any]) -> TagError:

@@ -1,4 +1,4 @@
-"""The binary encoding of OPC 10000-6, section 5.2, for all that comes by the thousand.
+"""The binary encoding of OPC 10000-6, section 5.2, for the messages that carry many values.
 
 asyncua makes several objects of each value, and registers a server's structures for the whole
 process. Here a value stays a tuple, and a structure stays bytes until its own session decodes it.

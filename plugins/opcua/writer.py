@@ -2,7 +2,7 @@
 
 from umhpy.plugin import DeviceError, TagError, Value
 from umhpy.plugins.opcua import status, wire
-from umhpy.plugins.opcua.services import Services
+from umhpy.plugins.opcua.services import SessionServices
 from umhpy.plugins.opcua.status import BadStatus
 
 # Only these say that nothing was written. A server in front of a PLC may well give BadTimeout or
@@ -31,7 +31,7 @@ _REFUSALS = {
 }
 
 
-async def write(services: Services, node: wire.Node, builtin: int, value: Value) -> None:
+async def write(services: SessionServices, node: wire.Node, builtin: int, value: Value) -> None:
     """Any good status is an acceptance, even GoodCompletesAsynchronously."""
     try:
         code = await services.once("Write", wire.write_value(node, builtin, value), wire.Reader.u32)

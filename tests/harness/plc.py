@@ -78,7 +78,7 @@ class Plc:
     def go_silent(self):
         self.behave = lambda request: None
 
-    def mend(self):
+    def repair(self):
         self.behave = self.answer
 
     def answer(self, request):

@@ -126,7 +126,7 @@ class ProcessSettings(Model):
 
 
 class ReadSettings(Model):
-    """A bridge's read flow."""
+    """How a bridge reads its tags."""
 
     interval: PollInterval = Field(1.0, description="The time between polls.")
     publish: Literal["change", "always"] = Field(
@@ -141,7 +141,7 @@ class ReadSettings(Model):
 
 
 class WriteSettings(Model):
-    """A bridge's write flow."""
+    """Who may write to a bridge, and how fast."""
 
     sources: tuple[_Name, ...] = Field(
         (), alias="from", description="The outputs and plugin workers that may send writes."

@@ -8,7 +8,7 @@ from umhpy._config.problems import BadConfig, Place, Problem, bad
 from umhpy._config.yaml.document import Map
 
 
-class Segment(NamedTuple):
+class TextPart(NamedTuple):
     """A part of a text: either as it was written, or the value of a variable."""
 
     text: str
@@ -71,19 +71,19 @@ class Substitution(ABC):
             return text
         return "".join(segment.text for segment in self.split(text, place))
 
-    def split(self, text: str, place: Place) -> list[Segment]:
+    def split(self, text: str, place: Place) -> list[TextPart]:
         """Keeps the values apart from the text around them, for callers that must quote them."""
         segments, end = [], 0
         for match in self.syntax.finditer(text):
-            segments.append(Segment(text[end : match.start()], is_value=False))
+            segments.append(TextPart(text[end : match.start()], is_value=False))
             end = match.end()
             if match.lastgroup == "name":
                 value = self.value_of(match["name"], place)
                 self.characters.add(len(value), place)
-                segments.append(Segment(value, is_value=True))
+                segments.append(TextPart(value, is_value=True))
             elif match.lastgroup == "escape":
-                segments.append(Segment("{{", is_value=False))
+                segments.append(TextPart("{{", is_value=False))
             else:
                 hint = "for a plain {{ write {{{{"
                 raise bad(place, "a variable is written {{ name }}, with no filter; " + hint)
-        return [*segments, Segment(text[end:], is_value=False)]
+        return [*segments, TextPart(text[end:], is_value=False)]

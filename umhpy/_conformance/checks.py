@@ -9,13 +9,13 @@ from umhpy._conformance.driver_harness import (
     EXPECTED_ERRORS,
     DriverHarness,
     DriverInstance,
-    Violation,
     cancel,
     describe,
     result_or_error,
     wait_until,
 )
 from umhpy._conformance.proxy import HOST
+from umhpy._conformance.violation import Violation
 from umhpy._plugin.driver import Driver
 from umhpy._plugin.errors import DeviceError, TagError
 from umhpy._util.capabilities import overrides

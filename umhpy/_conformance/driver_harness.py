@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from umhpy._conformance.proxy import HOST, Proxy
+from umhpy._conformance.violation import Violation
 from umhpy._plugin.driver import Driver, Reading, Tags, Value
 from umhpy._plugin.errors import DeviceError, LinkError, TagError
 from umhpy._plugin.tag import Tag
@@ -24,10 +25,6 @@ EXPECTED_ERRORS = (LinkError, DeviceError, OSError, EOFError)
 
 ReadResults = dict[str, Value | TagError]
 DriverCall = asyncio.Task[Any]
-
-
-class Violation(Exception):
-    """The driver has broken its contract. The message says how, and what to do instead."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from umhpy._config.specs import ROOT
+from umhpy._conformance.violation import Violation
 from umhpy._plugin.data import Batch, PublishedType, Record, Removal, Sample, Schema, TagInfo
 from umhpy._plugin.driver import Value
 from umhpy._plugin.errors import LinkError
@@ -37,10 +38,6 @@ _CONNECT_ATTEMPTS, _CONNECT_PAUSE = 10, 0.3
 _HEARTBEAT = 0.01
 # The limit on CPU time is the gateway's own. The limit on waiting allows for a busy machine.
 _MAX_LOOP_CPU, _MAX_LOOP_WAIT = 0.1, 2.0
-
-
-class Violation(Exception):
-    """The output has broken a rule of the API."""
 
 
 @dataclass

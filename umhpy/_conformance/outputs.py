@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
-from umhpy._conformance.output_harness import OutputHarness, StoredSample, Violation
+from umhpy._conformance.output_harness import OutputHarness, StoredSample
+from umhpy._conformance.violation import Violation
 from umhpy._plugin.data import Record, Removal, Sample
 from umhpy._plugin.driver import Value
 from umhpy._plugin.errors import LinkError

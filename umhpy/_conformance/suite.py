@@ -16,9 +16,9 @@ from umhpy._conformance.driver_harness import (
     WRITABLE_TAG,
     DriverHarness,
     DriverUnderTest,
-    Violation,
 )
 from umhpy._conformance.proxy import Proxy
+from umhpy._conformance.violation import Violation
 from umhpy._plugin.driver import Driver, DriverBase, Value
 from umhpy._plugin.tag import Tag
 from umhpy._util.capabilities import overrides

@@ -8,12 +8,12 @@ from umhpy._conformance.driver_harness import (
     WRITABLE_TAG,
     DriverHarness,
     DriverInstance,
-    Violation,
     describe,
     is_same,
     result_or_error,
     wait_until,
 )
+from umhpy._conformance.violation import Violation
 from umhpy._plugin.driver import Value
 
 # One write may take this many requests, as in a read-modify-write.

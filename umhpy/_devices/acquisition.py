@@ -56,7 +56,7 @@ class Acquisition:
             self._is_set_up
             and all(poller.has_polled for poller in self.pollers)
             and all(each.has_delivered or not each.is_needed for each in self.subscriptions)
-            and not self.table.values.counts()[0]
+            and not self.table.values.counts().unread
         )
 
     async def run(self) -> None:

@@ -72,8 +72,8 @@ class ReadWorker(BuiltinWorker[ReadConfig, ReadSeen]):
         if not (acquisition := self._acquisition) or table.is_closed:
             return ReadSeen(device.error, device.is_expected_offline)
         pollers, subscriptions = acquisition.pollers, acquisition.subscriptions
-        _, _, uncertain, bad = table.values.counts()
-        found = table.values.first_bad() if bad else None
+        counts = table.values.counts()
+        found = table.values.first_bad() if counts.bad else None
         return ReadSeen(
             error=device.error or acquisition.error,
             expected_offline=device.is_expected_offline,
@@ -82,8 +82,8 @@ class ReadWorker(BuiltinWorker[ReadConfig, ReadSeen]):
             quiet=any(each.is_quiet for each in subscriptions),
             too_short=next((poller.interval for poller in pollers if poller.is_too_slow), None),
             tags=len(table.names),
-            uncertain=uncertain,
-            bad=bad,
+            uncertain=counts.uncertain,
+            bad=counts.bad,
             first_bad=found and (table.names[found[0]], found[1]),
             withheld=acquisition.withheld,
             lost=acquisition.lost,
@@ -132,7 +132,7 @@ class ReadWorker(BuiltinWorker[ReadConfig, ReadSeen]):
         interval = f"{seen.too_short or table.spec.read.interval:g} s"
         return [
             expect("values", "arriving", flowing, seen.error or "none"),
-            Comparison("good tags", len(table.names), table.values.counts()[1]),
+            Comparison("good tags", len(table.names), table.values.counts().good),
             Comparison("bad tags", 0, seen.bad),
             expect("interval", interval, not seen.too_short, "longer"),
             Comparison("values dropped", 0, seen.lost),

@@ -77,7 +77,7 @@ class Bridge(BuiltinWorker[BridgeConfig, Progress]):
         tags = len(table.names if table else spec.tags) if spec.active else 0
         return [
             Comparison("state", desired, observed if seen == "applied" else "not applied"),
-            Comparison("good tags", tags, table.values.counts()[1] if table else 0),
+            Comparison("good tags", tags, table.values.counts().good if table else 0),
             Comparison("protocol", spec.protocol, None),
             *([Comparison("process", spec.process, None)] if spec.process else []),
             Comparison("device", spec.connection.device, None),

@@ -138,7 +138,7 @@ class Sink(Protocol):
         """Takes one batch, by tag name and oldest first; a tag may be in it several times.
 
         It also says that the subscription is alive and that all else is unchanged, so call it
-        with nothing for a keep-alive. After 8 s without a call the flow is degraded.
+        with nothing for a keep-alive. After 8 s without a call the bridge is degraded.
         """
 
     def poll(self, names: Iterable[str]) -> None:

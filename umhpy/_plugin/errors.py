@@ -21,7 +21,7 @@ class DeviceError(Exception):
 
 
 class LinkError(Exception):
-    """The link is broken. It is closed, and opened afresh after a back-off."""
+    """The link is broken. It is closed, and opened again after a back-off."""
 
 
 class ConfigError(Exception):

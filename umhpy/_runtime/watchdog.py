@@ -9,7 +9,7 @@ import time
 import traceback
 from collections.abc import Callable
 
-from umhpy._core import Deadman
+from umhpy._core import WatchdogTimer
 
 log = logging.getLogger("umhpy")
 
@@ -44,7 +44,7 @@ class Watchdog:
     def _watch(self) -> None:
         # Both threads wake as seldom as they can, because each wake-up adds to the idle CPU time.
         period = max(self._limit // 6, 1)
-        deadman = Deadman(math.ceil((self._limit + _ABORT_MARGIN) / period), period)
+        timer = WatchdogTimer(math.ceil((self._limit + _ABORT_MARGIN) / period), period)
         last, missed = self._last_tick(), 0
         # While the loop ticks, this thread sleeps until one second before a warning could be due.
         quiet_time = min(self._warn_after, self._limit) - 1
@@ -58,7 +58,7 @@ class Watchdog:
             last, missed = tick, max(missed + 1, quiet_time) if tick == last else 0
             if not missed:
                 # It is not fed while the loop is blocked, in case logging blocks this thread too.
-                deadman.feed()
+                timer.feed()
             elif missed >= self._limit:
                 log.critical("ending the process: %s", self._describe_block(missed))
                 os._exit(1)

@@ -13,7 +13,7 @@ from umhpy._util.clock import wall_ms
 from umhpy._writes.journal import MAX_AHEAD_MS
 from umhpy._writes.queue import HOLD_TIMEOUT, WriteQueue
 from umhpy._writes.request import SKIPPED, Outcome, WriteRejected, WriteRequest
-from umhpy._writes.state_machine import Step
+from umhpy._writes.state_machine import WriteStep
 from umhpy._writes.writable_tag import WritableTag
 
 MAX_QUEUED = 200
@@ -56,7 +56,7 @@ def check_retained(request: WriteRequest, spec: BridgeSpec) -> None:
         raise WriteRejected("a retained message cannot give a command or renew a lease")
 
 
-def check_steps(request: WriteRequest, queue: WriteQueue) -> tuple[int, list[Step]]:
+def check_steps(request: WriteRequest, queue: WriteQueue) -> tuple[int, list[WriteStep]]:
     """Checks what the request asks for. Returns its timestamp and its steps with deadlines."""
     if not queue.configured.active:
         raise WriteRejected("the bridge is stopped")
@@ -88,7 +88,9 @@ def _timestamp_of(request: WriteRequest, queue: WriteQueue) -> int:
     return max([wall_ms(), *(hold.timestamp_ms + 1 for hold in holds if hold)])
 
 
-def _check_step(request: WriteRequest, index: int, queue: WriteQueue, timestamp_ms: int) -> Step:
+def _check_step(
+    request: WriteRequest, index: int, queue: WriteQueue, timestamp_ms: int
+) -> WriteStep:
     name, value = request.steps[index]
     tag = WritableTag(queue.spec, name)
     if name not in queue.configured.writable:
@@ -102,7 +104,7 @@ def _check_step(request: WriteRequest, index: int, queue: WriteQueue, timestamp_
         if any(step.tag == name for step in request.steps[:index]):
             raise WriteRejected("a held tag can be in a batch only once")
         queue.hold_of(name).check_timestamp(tag, timestamp_ms, clears=value is None)
-        return Step(name, value, is_command=False, deadline=now + HOLD_TIMEOUT)
+        return WriteStep(name, value, is_command=False, deadline=now + HOLD_TIMEOUT)
     if value is None:
         raise WriteRejected("only a tag with mode hold can be cleared")
     if request.id is None:
@@ -114,7 +116,7 @@ def _check_step(request: WriteRequest, index: int, queue: WriteQueue, timestamp_
         )
     if timestamp_ms < queue.request_log.journal.horizon_ms:
         raise WriteRejected("it is older than the journal, so it may have run already")
-    return Step(name, value, is_command=True, deadline=now + time_left)
+    return WriteStep(name, value, is_command=True, deadline=now + time_left)
 
 
 def _check_value(tag: WritableTag, value: Value) -> None:
@@ -125,7 +127,7 @@ def _check_value(tag: WritableTag, value: Value) -> None:
         tag.raw(safe)
 
 
-def _check_room(queue: WriteQueue, steps: list[Step]) -> None:
+def _check_room(queue: WriteQueue, steps: list[WriteStep]) -> None:
     """Commands cannot crowd out single holds, and the end of a lease is always admitted."""
     first, limit = steps[0], MAX_QUEUED
     if len(steps) == 1 and not first.is_command:

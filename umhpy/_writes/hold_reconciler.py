@@ -101,7 +101,7 @@ class HoldReconciler:
                     to_check.append((tag, value, tag.raw(value), counts.get(name, 0)))
             except WriteRejected as rejected:
                 # Until the device has listed its tags, their types are not known.
-                _, good_tags, _, _ = self._writer.table.values.counts()
+                good_tags = self._writer.table.values.counts().good
                 self.statuses[name] = HoldStatus(
                     problem=rejected.outcome.reason if good_tags else None
                 )

@@ -14,7 +14,7 @@ from umhpy._util.signal import Signal
 from umhpy._writes.holds import Hold, Holds
 from umhpy._writes.request import SUCCESS, Outcome, Payload, TagWrite, WriteRequest
 from umhpy._writes.request_log import LoggedRequest, RequestLog
-from umhpy._writes.state_machine import QueuedWrite, State, Step
+from umhpy._writes.state_machine import QueuedWrite, State, WriteStep
 from umhpy._writes.writable_tag import WritableTag
 
 log = logging.getLogger("umhpy")
@@ -70,7 +70,7 @@ class WriteQueue:
         self.configured = spec or self.configured
 
     def add(
-        self, request: WriteRequest, digest: str, timestamp_ms: int, steps: list[Step]
+        self, request: WriteRequest, digest: str, timestamp_ms: int, steps: list[WriteStep]
     ) -> asyncio.Future[Payload]:
         """Records an admitted request in the journal, and queues it. Returns its future result."""
         if len(steps) == 1 and not steps[0].is_command:
@@ -111,7 +111,7 @@ class WriteQueue:
                 write.cancel(reason)
 
     def _add_single_hold(
-        self, request: WriteRequest, digest: str, timestamp_ms: int, step: Step
+        self, request: WriteRequest, digest: str, timestamp_ms: int, step: WriteStep
     ) -> asyncio.Future[Payload]:
         """Its value is held at once, so that it counts even if the device is offline."""
         tag, hold = WritableTag(self.spec, step.tag), self.hold_of(step.tag)
@@ -130,7 +130,7 @@ class WriteQueue:
     def _append(
         self,
         logged: LoggedRequest,
-        steps: list[Step],
+        steps: list[WriteStep],
         timestamp_ms: int,
         previous_hold: Hold | None = None,
         *,

@@ -53,7 +53,7 @@ class IllegalTransition(Exception):
     """An event came in a state that does not allow it. That is a bug in the caller."""
 
 
-class Step(NamedTuple):
+class WriteStep(NamedTuple):
     tag: str
     #: None clears a hold.
     value: Value | None
@@ -68,7 +68,7 @@ class QueuedWrite:
 
     def __init__(
         self,
-        steps: Sequence[Step],
+        steps: Sequence[WriteStep],
         timestamp_ms: int,
         saved: Awaitable[bool],
         on_finished: Callable[["QueuedWrite"], None],
@@ -102,7 +102,7 @@ class QueuedWrite:
         return self._state is State.FINISHED
 
     @property
-    def step(self) -> Step:
+    def step(self) -> WriteStep:
         """The current step."""
         return self.steps[len(self.outcomes)]
 

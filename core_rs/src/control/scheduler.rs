@@ -10,7 +10,7 @@ use crate::Micros;
 
 pub type Key = u32;
 
-/// How far into the interval each shift ticks, in sixteenths. Any first few are far apart.
+/// How far into the interval each shift ticks, in sixteenths. The first few are far apart.
 const SHIFTS: [u8; 16] = [0, 8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15];
 
 /// When the keys of a group tick.
@@ -198,7 +198,7 @@ impl Scheduler {
         work
     }
 
-    /// When `poll` next has something to say; 0 if it has now.
+    /// When `poll` will next return a key, or 0 if it would now.
     pub fn next_deadline(&self) -> Option<Micros> {
         if self.woken.is_empty() { self.timers.first().map(|(at, _)| *at) } else { Some(0) }
     }

@@ -121,7 +121,7 @@ impl Field {
 /// The shortest decimal that reads back as this half-precision float.
 fn from_f16(x: half::f16) -> Value {
     let wide = x.to_f64();
-    // Whole numbers stay as they are: 65504 would else become 65500.
+    // Whole numbers stay as they are: 65504 would otherwise become 65500.
     let tries = if wide.fract() == 0.0 { 0..0 } else { 0..5 };
     let mut rounded = tries.filter_map(|digits| format!("{wide:.digits$e}").parse().ok());
     Value::Float(rounded.find(|&short| half::f16::from_f64(short) == x).unwrap_or(wide))

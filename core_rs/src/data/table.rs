@@ -131,7 +131,7 @@ impl Table {
             states: vec![State::default(); rules.len()],
             counts: [rules.len(), 0, 0, 0],
             rules,
-            // A poll that is a hair early must not put the heartbeat off by a whole interval.
+            // A poll that is slightly early must not delay the heartbeat by a whole interval.
             heartbeat: heartbeat - heartbeat / 200,
             always,
             chunk: Chunk::new(schema),
@@ -146,7 +146,7 @@ impl Table {
         self.counts
     }
 
-    /// Takes in what the device said of a tag. `uncertain` makes a value uncertain.
+    /// Records a value or an error that the device gave for a tag. `uncertain` makes a value uncertain.
     pub fn put(&mut self, index: usize, raw: Outcome, uncertain: Option<Arc<str>>, at: Moment) {
         let Some(rule) = self.rules.get(index) else { return };
         match raw.and_then(|raw| rule.convert(raw)) {
@@ -158,7 +158,7 @@ impl Table {
         }
     }
 
-    /// Takes in a chunk from a table of the same tags that has converted, and not filtered.
+    /// Applies a chunk from a child process's table, which has scaled its values but not filtered.
     pub fn absorb(&mut self, chunk: &[u8], now: Micros) -> Result<(), Damaged> {
         // A damaged chunk must change nothing, so all of it is decoded first.
         let mut entries = Vec::new();
@@ -238,7 +238,7 @@ impl Table {
             self.counts[quality.rank()] += 1;
             self.chunk.quality(index, at.time_ms, &quality.text());
             state.quality = quality;
-            // The first value under another quality is news, even if it is the same number.
+            // The first value under a new quality is stored, even if it has not changed.
             state.stored = None;
         }
     }

@@ -1,4 +1,4 @@
-//! What the supervisor uses.
+//! The scheduler, back-off and watchdog timer, as Python classes.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -102,14 +102,14 @@ impl Backoff {
     }
 }
 
-/// Aborts the process unless it is fed: the watchdog's backstop for code that holds the GIL.
+/// Aborts the process unless it is fed in time. It works even while Python code holds the GIL.
 ///
-/// It counts its own naps, not time, so a process that was paused is not blamed.
+/// It counts its own sleeps and not the time, so a process that was paused is not aborted.
 #[pyclass(module = "umhpy._core", frozen)]
-pub struct Deadman(Arc<AtomicU32>);
+pub struct WatchdogTimer(Arc<AtomicU32>);
 
 #[pymethods]
-impl Deadman {
+impl WatchdogTimer {
     #[new]
     fn new(naps: u32, seconds: u64) -> PyResult<Self> {
         let unfed = Arc::new(AtomicU32::new(0));

@@ -1,4 +1,4 @@
-//! What outputs use.
+//! Rendered messages and the MQTT session, as Python classes.
 
 use pyo3::exceptions::{PyConnectionError, PyIndexError, PyValueError};
 use pyo3::prelude::*;

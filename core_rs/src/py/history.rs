@@ -1,4 +1,4 @@
-//! What the history route uses.
+//! A tag's history, as a Python class.
 
 use std::collections::HashMap;
 

@@ -24,7 +24,7 @@ fn seconds(micros: Micros) -> f64 {
 #[pymodule]
 mod _core {
     #[pymodule_export]
-    use super::control::{Backoff, Deadman, Scheduler};
+    use super::control::{Backoff, Scheduler, WatchdogTimer};
     #[pymodule_export]
     use super::delivery::{Messages, MqttSession, Renderer};
     #[pymodule_export]
@@ -36,5 +36,5 @@ mod _core {
     #[pymodule_export]
     use super::state_tree::StateTree;
     #[pymodule_export]
-    use super::values::{Block, Field, Rule, Table, float32};
+    use super::values::{Block, Field, QualityCounts, Rule, Table, float32};
 }

@@ -1,4 +1,4 @@
-//! What the read flow uses.
+//! Decoding a device's replies into a table of tags.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,6 +13,15 @@ use crate::data::field::{self, Kind};
 use crate::data::scale::Scale;
 use crate::data::table::{self, Moment, Quality};
 use crate::data::value::{Outcome, Value};
+
+#[pyclass(module = "umhpy._core", frozen, eq, get_all)]
+#[derive(PartialEq)]
+pub struct QualityCounts {
+    unread: usize,
+    good: usize,
+    uncertain: usize,
+    bad: usize,
+}
 
 pub fn from_python(object: &Bound<PyAny>) -> Outcome {
     if let Ok(flag) = object.cast::<PyBool>() {
@@ -199,8 +208,9 @@ impl Table {
         self.0.chunk.take().map(|(bytes, values)| (PyBytes::new(py, &bytes), values))
     }
 
-    fn counts(&self) -> (usize, usize, usize, usize) {
-        self.0.counts().into()
+    fn counts(&self) -> QualityCounts {
+        let [unread, good, uncertain, bad] = self.0.counts();
+        QualityCounts { unread, good, uncertain, bad }
     }
 
     fn checked_at(&self, index: usize) -> Option<f64> {

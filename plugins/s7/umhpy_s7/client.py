@@ -91,7 +91,7 @@ class S7Client:
 
 @contextlib.contextmanager
 def _plain_errors(timeout: float) -> Iterator[None]:
-    """python-snap7 wraps the socket's errors, which the gateway knows how to put in words."""
+    """Unwraps the socket's errors from python-snap7's, so that the gateway can explain them."""
     try:
         yield
     except S7Error as error:

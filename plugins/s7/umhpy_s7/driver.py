@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 S7Tags = Tags[S7Settings, S7Tag]
 
-# The socket keeps the time of each request. The gateway's timeout is the backstop.
+# The socket has a timeout for each request. The gateway's own is this much longer.
 _MARGIN = 0.5
 _ANY_BYTE = Span("M", 0, 0, 1)
 
@@ -40,7 +40,7 @@ class S7Driver(BlockingDriver[S7Settings, S7Tag]):
 
     @classmethod
     def plan(cls, tags: S7Tags) -> Iterator[S7Tags]:
-        """Text has calls of its own, so that all else is left to the core."""
+        """Strings get separate calls, so that the core can decode all other calls by itself."""
         if not tags:
             yield tags
         located = {name: tag.locate() for name, tag in tags.items()}
@@ -113,7 +113,7 @@ class S7Driver(BlockingDriver[S7Settings, S7Tag]):
     def _as_string(
         self, span: Span, data_type: DataType, characters: bytes, timeout: float
     ) -> tuple[Span, bytes]:
-        """The CPU would let a string run over into its neighbours, so its room is read first."""
+        """Reads the string's capacity first, since the CPU would overwrite what follows it."""
         unit = data_type.unit
         header = self._client.read([span._replace(size=data_type.header)], timeout)
         (room, present), length = codec.lengths(data_type, header), len(characters) // unit

@@ -1,4 +1,4 @@
-"""Taking the CPU's replies apart, and putting its refusals in words.
+"""Parsing the CPU's replies, and explaining its error codes.
 
 python-snap7 gives an item's return code only within an error's text, where a sure refusal of a
 write cannot be told from a garbled reply.
@@ -28,7 +28,7 @@ GARBLED = "its reply is not valid S7; is this a Siemens CPU, and the right port?
 
 
 class RequestRejected(DeviceError):
-    """The CPU has turned down a whole request, and done nothing."""
+    """The CPU has rejected a whole request, and has changed nothing."""
 
 
 def body(request: bytes, reply: bytes) -> tuple[bytes, bytes]:

@@ -39,7 +39,7 @@ class S7Tag(Tag):
     )
 
     def locate(self) -> tuple[Address, DataType]:
-        """Where the value begins, spelt in one way however it was typed, and its type."""
+        """The value's address in its normal form, and its type."""
         at = addresses.parse(self.address)
         data_type, _ = datatypes.parse(self.type or _DEFAULTS[at.width])
         has_a_letter = data_type.kind not in ("bool", "text") and data_type.size in _WIDTHS

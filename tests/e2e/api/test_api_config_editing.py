@@ -1,4 +1,4 @@
-"""Editing the config from afar."""
+"""Editing the config over HTTP."""
 
 import json
 import re
@@ -85,34 +85,46 @@ def test_secrets_are_hidden_and_come_back_untouched(editor, tmp_path):
     ("old", "new", "cause"),
     [
         ("unit: bar", "unit: '${OTHER}'", "does not use ${OTHER}"),
-        ("unit: bar", "unit: '${OVEN_WORD}'", "does not use ${OVEN_WORD} so"),
+        ("unit: bar", "unit: '${OVEN_WORD}'", "does not use ${OVEN_WORD} under this key"),
         ("unit: bar", 'unit: "\\x24{OTHER}"', "does not use ${OTHER}"),
         ("unit: bar", "unit: PLACEHOLDER", "would show here"),
         ("unit: bar", "unit: *pw", "would show here"),
         ("      a: {", "      PLACEHOLDER: {", "would show here"),
         ("      a: {", "      password: PLACEHOLDER\n      a: {", "would show here"),
         ("username: a,", "username: '{{word}}',", "would show here"),
-        ("# password: hidden", "# hidden", "no secret that can be kept"),
-        ("unit: bar", "unit: hidden-0123456789ab", "no secret that can be kept"),
-        ("tags.csv", "other.csv", "other.csv is a file that the saved config does not use"),
-        ("tags.csv", "/no/such.csv", "is a file that the saved config does not use"),
-        ("tags.csv", MAIN, "is a file that the saved config does not use"),
-        ("more/*.yaml", "tags.csv", "is a file that the saved config does not use"),
+        ("# password: hidden", "# hidden", "not the placeholder of a secret that can be kept"),
+        (
+            "unit: bar",
+            "unit: hidden-0123456789ab",
+            "not the placeholder of a secret that can be kept",
+        ),
+        ("tags.csv", "other.csv", "the saved config does not use other.csv"),
+        ("tags.csv", "/no/such.csv", "the saved config does not use"),
+        ("tags.csv", MAIN, "the saved config does not use"),
+        ("more/*.yaml", "tags.csv", "the saved config does not use"),
         ("more/*.yaml", "other.cs*", "does not include other.cs*"),
         ("more/*.yaml", "[more/*.yaml, empty/*.yaml]", "does not include empty/*.yaml"),
         ("ca.pem", "other.csv", "does not name the file other.csv"),
         ("ca.pem", "missing.pem", "does not name the file missing.pem"),
-        ("name: edge1\ninc", "name: edge1\ndata_dir: elsewhere\ninc", "data_dir: is changed"),
-        ("name: edge1\ninc", "name: edge1\nplans: {allow: true}\ninc", "plans: is changed"),
+        (
+            "name: edge1\ninc",
+            "name: edge1\ndata_dir: elsewhere\ninc",
+            "data_dir: cannot be changed remotely",
+        ),
+        (
+            "name: edge1\ninc",
+            "name: edge1\nplans: {allow: true}\ninc",
+            "plans: cannot be changed remotely",
+        ),
         (
             "name: edge1\ninc",
             "name: edge1\nworkers: {w: {type: program, command: x, check: {command: x}}}\ninc",
-            "workers: is changed",
+            "workers: cannot be changed remotely",
         ),
         ("holding:0", "nowhere", "umhpy.yaml:23: "),
     ],
 )
-def test_a_config_from_afar_gains_no_powers_and_shows_no_secret(editor, tmp_path, old, new, cause):
+def test_a_remote_edit_gains_no_powers_and_shows_no_secret(editor, tmp_path, old, new, cause):
     text = editor().text(MAIN)
     assert old in text
     text = text.replace(old, new.replace("PLACEHOLDER", hidden_after("password", text)))

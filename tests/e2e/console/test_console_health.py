@@ -43,7 +43,7 @@ def test_a_broken_plc_degrades_connection_bridge_and_instance_and_they_recover(c
     expect(console.region("Transitions and actions")).to_contain_text("no reply from unit 1")
     expect(console.region("Log")).to_contain_text("no reply from unit 1")
     expect(console.figure("Errors")).to_have_text(re.compile("^[1-9]"))
-    press.mend()
+    press.repair()
     page.go_back()
     for path in chain:
         console.expect_state(path, "Running")

@@ -42,7 +42,7 @@ def test_a_plc_that_goes_silent_degrades_the_chain_in_5_s_and_recovers(gateway, 
     until(lambda: seen.last("_quality/a").startswith("bad: "))
     assert gateway.tags()["a"]["timestamp_ms"] < silent_ms + 100
 
-    plc.mend()
+    plc.repair()
     gateway.green()
     until(lambda: seen.values("_raw/a") == [7, 7])
     assert seen.last("_quality/a") == "good"
@@ -90,7 +90,7 @@ def test_an_outage_is_one_log_line_and_so_is_its_end(gateway, plc):
     before, asked = len(gateway.log().splitlines()), len(plc.requests)
     plc.go_silent()
     until(lambda: len(plc.connections) > 1 and len(plc.requests) > asked + 3)
-    plc.mend()
+    plc.repair()
     gateway.green()
     failure, recovery = gateway.log().splitlines()[before:]
     assert "warning bridges/press/connection is degraded" in failure
@@ -105,7 +105,7 @@ def test_a_slow_bridge_is_checked_between_its_polls(gateway, plc):
     gateway.wait_for("bridges/press/connection", "degraded")
     assert gateway.values() == {}
     plc.holding[0] = 8
-    plc.mend()
+    plc.repair()
     gateway.green().wait_for_values({"a": 8})
 
 

@@ -24,7 +24,7 @@ def test_plugins_lists_each_and_one_that_fails_hides_no_other(gateway, script):
     assert done.returncode == 1
     assert "No module named 'nowhere'" in plugins["broken"]["error"]
     assert plugins["scripted"]["provides"]["workers"] == ["always_fine", "tank"]
-    assert plugins["modbus"]["provides"] == {"drivers": ["modbus"]}
+    assert plugins["modbus"]["provides"] == {"drivers": ["modbus"], "steps": ["simulate"]}
 
 
 def test_a_tags_error_leaves_the_rest_flowing(running, script):

@@ -124,7 +124,7 @@ def test_writes_and_reloads_work_as_in_the_main_process(gateway, plc):
     # A command that is on the wire when the process dies is never sent again.
     def fatal(request):
         if request.function in (6, 16):
-            plc.mend()
+            plc.repair()
             plc.answer(request)
             os.kill(pid, signal.SIGKILL)
             return None

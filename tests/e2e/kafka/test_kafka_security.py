@@ -46,11 +46,11 @@ def test_each_login_delivers_and_each_mistake_is_named_without_a_secret(
         "stranger": ({"tls": True}, "is not trusted"),
         "name": ({"brokers": f"localhost:{cluster.ports[0]}"}, "or is for another name"),
         "anonymous": ({"tls": {"ca": "ca.pem"}}, "tls.cert"),
-        "key": ({"tls": tls | {"key_password": "wrong staple"}}, "do not go together"),
-        "no_key_password": ({"tls": tls | {"key_password": None}}, "do not go together"),
-        "ca": ({"tls": tls | {"ca": "umhpy.yaml"}}, "tls.ca holds no PEM certificate"),
-        "no_tls": ({"tls": False}, "may not be as its port expects"),
-        "no_login": ({"username": None, "password": None}, "may not be as its port expects"),
+        "key": ({"tls": tls | {"key_password": "wrong staple"}}, "do not match"),
+        "no_key_password": ({"tls": tls | {"key_password": None}}, "do not match"),
+        "ca": ({"tls": tls | {"ca": "umhpy.yaml"}}, "tls.ca contains no PEM certificate"),
+        "no_tls": ({"tls": False}, "may not be what its port expects"),
+        "no_login": ({"username": None, "password": None}, "may not be what its port expects"),
     }
     plc.holding[0] = 7
     outputs = good | {name: right | keys for name, (keys, _) in bad.items()}

@@ -87,7 +87,7 @@ def test_one_request_that_is_never_answered_spoils_only_its_own_tags(gateway, pl
     lines = gateway.log()
     holds_for(4, lambda: gateway.values() == {"a": 1, "c": 3} and gateway.log() == lines)
     assert "but not holding:150" in umhpy("read", gateway.path, "m").stdout
-    plc.mend()
+    plc.repair()
     gateway.green(within=40)
 
 
@@ -132,7 +132,7 @@ def test_a_late_reply_is_never_taken_for_the_next_request(gateway, make_plc, bro
     gateway.start(outputs={"o": {"type": "mqtt", "url": broker.url}}, bridges={"m": bridge})
     until(lambda: seen.values("_quality/b").count("good") >= 3, within=60)
     assert (set(seen.values("_raw/a")), set(seen.values("_raw/b"))) == ({111}, {222})
-    plc.mend()
+    plc.repair()
     gateway.green()
 
 
@@ -368,7 +368,7 @@ def test_busy_and_gateway_codes_are_no_dead_link(gateway, plc, code, words):
     plc.behave = lambda request: plc.frame(request, plc.exception(request, code))
     run(gateway, plc, {"a": "holding:0"}).wait_for("bridges/m/connection", "degraded", words)
     until(lambda: plc.requests[-1].at - plc.requests[0].at > 1.5)
-    plc.mend()
+    plc.repair()
     gateway.green()
     assert len(plc.connections) == 1
 

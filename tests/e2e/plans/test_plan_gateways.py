@@ -245,7 +245,7 @@ def test_nothing_runs_without_the_main_token_and_the_gateways_own_consent(three,
         "stages"
     ]
     assert [step["state"] for step in cell["only"]["steps"]] == ["failed", "failed", "passed"]
-    assert all("only on the gateway itself" in s["reason"] for s in cell["only"]["steps"][:2])
+    assert all("on the gateway itself" in s["reason"] for s in cell["only"]["steps"][:2])
     assert gateway.path.read_text() == before
     assert plans.lines() == []
 

@@ -112,7 +112,7 @@ def test_a_crash_between_sending_and_knowing_gives_unknown_after_the_restart(rig
     plc.behave = lambda request: plc.answer(request) * (request.function != 6)
     payload = rig.send("go", 7)
     until(lambda: rig.written(1))
-    plc.mend()
+    plc.repair()
     rig.restart()
     assert rig.result(payload)["result"] == "unknown"
     assert rig.gateway.put("go", **payload)["result"] == "unknown"

@@ -89,7 +89,7 @@ def test_a_value_that_the_device_refuses_is_not_held(rig):
     assert rig.ask("setpoint", 1) == "confirmed"
     plc.behave = lambda r: plc.frame(r, plc.exception(r, 3)) if r.function == 6 else plc.answer(r)
     assert "the device refuses this value" in rig.result(rig.send("setpoint", 2))["reason"]
-    plc.mend()
+    plc.repair()
     rig.cycles(3)
     assert (held(rig)["setpoint"], rig.written(0)) == (1, [1])
 
@@ -109,7 +109,7 @@ def test_a_device_that_keeps_overwriting_is_named_and_written_less_often(rig):
     rig.cycles(30)
     assert len(rig.written(0)) - before <= 6
     assert rig.gateway.health(WRITE) == "degraded"
-    plc.mend()
+    plc.repair()
     rig.gateway.green(within=60)
 
 
@@ -296,7 +296,7 @@ def test_a_request_that_fails_after_an_edit_brings_back_only_a_value_that_still_
     (rig.gateway.folder / "data" / "journal.db").unlink()
     last = rig.send("e", values[2])
     until(lambda: held(rig)["e"] == values[2])
-    plc.mend()
+    plc.repair()
     rig.tags["e"] |= after
     rig.gateway.write()
     assert rig.result(last)["result"] == "rejected"

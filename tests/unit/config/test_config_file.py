@@ -109,7 +109,7 @@ def test_a_file_that_fits_no_single_encoding_is_refused_with_its_line(data):
             "!!python/object/apply:os.getpid []",
             "2: a value that begins with ! must be in quotes",
         ),
-        ('//127.0.0.1"', '//u:secret@h"', "5: outputs.plant.url: must not hold a login"),
+        ('//127.0.0.1"', '//u:secret@h"', "5: outputs.plant.url: must not contain a login"),
         ("type: mqtt", "type: mqtt, password: a,secret", "5: outputs.plant: has stray text"),
         (
             "type: mqtt",

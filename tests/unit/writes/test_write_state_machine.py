@@ -6,7 +6,13 @@ from pathlib import Path
 
 from umhpy._writes.holds import Hold
 from umhpy._writes.request import NEVER_SENT, SKIPPED, SUCCESS, Outcome
-from umhpy._writes.state_machine import TRANSITIONS, IllegalTransition, QueuedWrite, State, Step
+from umhpy._writes.state_machine import (
+    TRANSITIONS,
+    IllegalTransition,
+    QueuedWrite,
+    State,
+    WriteStep,
+)
 
 EVENTS = ["start", "send", "withdraw", "hold", "end_step", "expire", "supersede", "cancel"]
 RESULTS = [*SUCCESS * 4, "failed", "unknown", "rejected", "expired", "superseded"]
@@ -16,7 +22,7 @@ def test_no_order_of_events_gives_a_second_result_a_second_send_or_a_false_promi
     rng, moves = random.Random(12), set()
     for _ in range(3000):
         is_single_hold = rng.random() < 0.3
-        steps = [Step("t", 1, True, 0)] * (1 if is_single_hold else rng.randint(1, 3))
+        steps = [WriteStep("t", 1, True, 0)] * (1 if is_single_hold else rng.randint(1, 3))
         previous = Hold("b", "t", lease_end_ms=0) if is_single_hold else None
         finished = []
         write = QueuedWrite(steps, 0, None, finished.append, previous_hold=previous)

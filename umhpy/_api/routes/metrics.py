@@ -77,8 +77,13 @@ def _worker_lines(services: Services) -> Iterator[str]:
 
 def _tag_samples(services: Services) -> Samples:
     for bridge, table in list(services.tags.bridges.items()):
-        unread, good, uncertain, bad = table.values.counts()
-        for quality, tags in {"good": good, "uncertain": unread + uncertain, "bad": bad}.items():
+        counts = table.values.counts()
+        uncertain = counts.unread + counts.uncertain
+        for quality, tags in {
+            "good": counts.good,
+            "uncertain": uncertain,
+            "bad": counts.bad,
+        }.items():
             yield _labels(bridge=bridge, quality=quality), tags
 
 

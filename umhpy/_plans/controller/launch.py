@@ -70,7 +70,9 @@ async def launched(
             cause = f"cannot keep the run's progress in {folder}: {format_error(error)}"
             raise CannotLaunch(f"{cause}; set XDG_STATE_HOME to a writable folder") from None
         except ValueError:
-            raise CannotLaunch(f"{state_file.path} is damaged; remove it to start afresh") from None
+            raise CannotLaunch(
+                f"{state_file.path} is damaged; remove it to start from the beginning"
+            ) from None
         run = PlanRun(run_state, {}, state_file.save, show, is_resumed=earlier is not None)
         _connect(run, plan, kinds, folder)
         yield run

@@ -95,7 +95,7 @@ class Controller(Worker[PlanRun, RunSeen]):
         run, order = s.config, s.seen.run_state.order
         local = {f"local/{number}": child for number, child in enumerate(run.agents.values())}
         return local | {
-            f"links/{number}": Child(AgentConnection, ConnectionConfig(run, client, order))
+            f"links/{number}": Child(AgentConnection, AgentConnectionConfig(run, client, order))
             for number, client in enumerate(run.clients.values())
         }
 
@@ -124,34 +124,34 @@ class Controller(Worker[PlanRun, RunSeen]):
 
 
 @dataclass(frozen=True)
-class ConnectionConfig:
+class AgentConnectionConfig:
     run: PlanRun
     client: AgentClient
     order: Order
 
 
-class ConnectionSeen(NamedTuple):
+class AgentConnectionSeen(NamedTuple):
     agent: AgentView
     has_accepted: bool
     has_refused: bool
 
 
-class AgentConnection(Worker[ConnectionConfig, ConnectionSeen]):
+class AgentConnection(Worker[AgentConnectionConfig, AgentConnectionSeen]):
     """Keeps sending one agent the desired stage, which also renews the agent's lease."""
 
     start_timeout = action_timeout = math.inf
 
-    def __init__(self, config: ConnectionConfig) -> None:
+    def __init__(self, config: AgentConnectionConfig) -> None:
         super().__init__(config)
         self.interval = config.client.transport.interval
 
-    async def observe(self) -> ConnectionSeen:
+    async def observe(self) -> AgentConnectionSeen:
         client = self.config.client
         agent = client.view(self.config.run.state.lease)
-        return ConnectionSeen(agent, client.has_accepted, client.has_refused)
+        return AgentConnectionSeen(agent, client.has_accepted, client.has_refused)
 
     @staticmethod
-    def decide(s: Snapshot[ConnectionConfig, ConnectionSeen]) -> Verdict:
+    def decide(s: Snapshot[AgentConnectionConfig, AgentConnectionSeen]) -> Verdict:
         agent, name = s.seen.agent, s.config.client.name
         if agent.status and agent.status.outcome != "running":
             return Idle(f"{name} has finished")

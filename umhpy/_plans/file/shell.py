@@ -7,14 +7,14 @@ what it expands, so the quoting is followed only to make each value come out as 
 import re
 from collections.abc import Sequence
 
-from umhpy._config.substitution import Segment
+from umhpy._config.substitution import TextPart
 
 _PLACEHOLDER = "\0"
 _HERE = re.compile(r"<<-?[ \t]*(\\?)(['\"]?)([\w.-]+)\2")
 _CLOSERS = {"'": "'", '"': '"', "`": "`", "(": ")", "((": ")", "#": "\n"}
 
 
-def line_and_environment(segments: Sequence[Segment]) -> tuple[str, dict[str, str]]:
+def line_and_environment(segments: Sequence[TextPart]) -> tuple[str, dict[str, str]]:
     """Raises ValueError where a value cannot stand."""
     if any(_PLACEHOLDER in segment.text for segment in segments):
         raise ValueError("cannot hold a NUL character")

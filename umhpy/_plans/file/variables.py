@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from umhpy._config.problems import Place, bad, suggest
-from umhpy._config.substitution import Segment, SizeLimit, Substitution
+from umhpy._config.substitution import SizeLimit, Substitution, TextPart
 from umhpy._config.yaml.document import Map
 from umhpy._config.yaml.environment import Environment
 from umhpy._plans.messages import MAX_BYTES
@@ -54,7 +54,7 @@ class Variables(Substitution):
             scope._declared[name] = value, place
         return scope
 
-    def split(self, text: str, place: Place) -> list[Segment]:
+    def split(self, text: str, place: Place) -> list[TextPart]:
         # Unlike a config, a plan can repeat its own text for every agent, so that counts too.
         self.nodes.add(1, place)
         self.characters.add(len(text), place)

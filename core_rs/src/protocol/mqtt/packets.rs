@@ -147,7 +147,7 @@ pub fn subscribe(version: Version, id: u16, filter: &str) -> Result<VarBytes, St
         }
         Version::V5 => {
             let options = v5::SubscriptionOptions {
-                // So that a retained command is known for one even when it is new.
+                // This keeps the retain flag, so that a retained command is always recognised.
                 retain_as_published: true,
                 ..v5::SubscriptionOptions::new(QoS::Level1)
             };
