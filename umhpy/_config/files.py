@@ -103,21 +103,14 @@ class Files:
 
 def decode(data: bytes, file: str) -> str:
     """Reads UTF-8, UTF-16, UTF-32 or Windows-1252, and turns every line ending into `\\n`."""
-    from bs4 import UnicodeDammit
-
-    # The first encoding that fits wins. Libraries that guess by statistics misread short files.
-    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "windows-1252"])
-    text = (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
-    if text and (
-        decoded.contains_replacement_characters or _is_garbled(data, decoded.original_encoding)
-    ):
-        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
-        raise bad(Place(file, line), "this is not valid text; save the file as UTF-8")
-    return text.lstrip("\ufeff").rstrip("\x1a")
-
-
-def _is_garbled(data: bytes, encoding: str | None) -> bool:
-    if encoding == "windows-1252":
-        # A UTF-8 file with one stray byte fits too, but then all its umlauts would be garbled.
-        return not data.decode(errors="ignore").isascii()
-    return not str(encoding).startswith("utf")
+    # Libraries that also detect Windows-1252 would add 3 to 25 MB to every gateway, or misread
+    # short files. A file with some valid UTF-8 in it is damaged UTF-8, and not Windows-1252.
+    encoding = json.detect_encoding(data)
+    if encoding == "utf-8" and data.decode(errors="ignore").isascii():
+        encoding = "windows-1252"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise bad(Place(file, line), "this is not valid text; save the file as UTF-8") from None
+    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")

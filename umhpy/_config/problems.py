@@ -1,6 +1,5 @@
 """What is wrong with a config, and where."""
 
-import difflib
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -49,6 +48,8 @@ def bad(place: Place, cause: str) -> BadConfig:
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
+    import difflib
+
     by_lower = {choice.lower(): choice for choice in choices}
     found = difflib.get_close_matches(word[:100].lower(), by_lower, n=1)
     return by_lower[found[0]] if found else None

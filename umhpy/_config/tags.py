@@ -2,19 +2,20 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from umhpy._config import writable
 from umhpy._config.files import Files
 from umhpy._config.problems import BadConfig, Place, Problem, bad
-from umhpy._config.tag_list import sheets
-from umhpy._config.tag_list.reader import ListedTag, TagList
 from umhpy._config.validation import Validator
 from umhpy._config.yaml.document import Map
 from umhpy._config.yaml.includes import file_names
 from umhpy._plugin import names
 from umhpy._plugin.driver import ConnectionSettings, Driver, Tags
 from umhpy._plugin.tag import Tag
+
+if TYPE_CHECKING:
+    from umhpy._config.tag_list.reader import ListedTag, TagList
 
 MAX_TAGS = 500_000
 
@@ -110,18 +111,23 @@ class TagCollector:
         driver: type[Driver[Any, Any]],
         connection: ConnectionSettings | None,
         notes: list[Problem],
-    ) -> Iterator[_InlineTag | ListedTag]:
+    ) -> "Iterator[_InlineTag | ListedTag]":
         if isinstance(tags := bridge.get("tags"), Map):
             for name, keys in tags.items():
                 keys = {"address": keys} if isinstance(keys, str) else keys
                 yield _InlineTag(name, keys, tags.place_of(name), f"{path}.tags.{name}")
         for name, sheet_name in self._list_names(bridge):
+            # Only a gateway with a tag list spends memory on these.
+            from umhpy._config.tag_list import reader, sheets
+
             key, shown = (name, sheet_name, driver), self._files.shown(name)
             try:
                 if key not in self._lists:
                     rules = {column.key: column for column in driver.tag_list_columns}
                     sheet = sheets.read(self._files.read(name), shown, sheet_name, rules)
-                    self._lists[key] = TagList(sheet, shown, driver.tag_model.model_fields, rules)
+                    self._lists[key] = reader.TagList(
+                        sheet, shown, driver.tag_model.model_fields, rules
+                    )
             except BadConfig as error:
                 self._validator.problems += error.problems
                 continue
@@ -134,7 +140,7 @@ class TagCollector:
             notes += listed.notes
             yield from listed.tags
 
-    def _tag(self, model: type[Tag], entry: _InlineTag | ListedTag) -> Tag | None:
+    def _tag(self, model: type[Tag], entry: "_InlineTag | ListedTag") -> Tag | None:
         keys = entry.keys
         try:
             key: tuple[object, ...] = (model, *keys.items())

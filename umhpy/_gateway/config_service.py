@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from umhpy._config.editing.editor import Editor
 from umhpy._config.specs import Config, OutputSpec
 from umhpy._plugin.registry import PluginRegistry
 from umhpy._util.signal import Signal
+
+if TYPE_CHECKING:
+    from umhpy._config.editing.editor import Editor
 
 _T = TypeVar("_T")
 # The editor holds the contents of all config files. An open console uses it every few seconds.
@@ -36,10 +38,13 @@ class ConfigService:
     def outputs(self) -> dict[str, OutputSpec]:
         return self.loaded.outputs
 
-    async def edit(self, work: Callable[[Editor], _T]) -> _T:
+    async def edit(self, work: Callable[["Editor"], _T]) -> _T:
         """Runs `work` in a thread, one call at a time. The config worker loads what it saves."""
 
         def run() -> _T:
+            # Only a gateway that is edited remotely spends memory on this.
+            from umhpy._config.editing.editor import Editor
+
             editor = self._editor
             if not (editor and editor.is_current(self.loaded)):
                 editor = Editor(self.main_file, self._plugins, self.loaded, self._data_dir)
