@@ -105,7 +105,7 @@ def decode(data: bytes, file: str) -> str:
     """Reads UTF-8, UTF-16, UTF-32 or Windows-1252, and turns every line ending into `\\n`."""
     # Libraries that also detect Windows-1252 would add 3 to 25 MB to every gateway, or misread
     # short files. A file with some valid UTF-8 in it is damaged UTF-8, and not Windows-1252.
-    encoding = json.detect_encoding(data)
+    encoding: str = json.detect_encoding(data)
     if encoding == "utf-8" and data.decode(errors="ignore").isascii():
         encoding = "windows-1252"
     try:

@@ -229,7 +229,7 @@ class _Loader:
         return [spec for spec, _ in placed]
 
     def _section(self, root: Map, key: str) -> Iterator[tuple[str, str, Map, Place]]:
-        """Each entry's name as typed and as mapped, its keys, and its place."""
+        """Each entry's name as typed and as it stands in topics, its keys, and its place."""
         section: Any = root.get(key)
         taken: dict[str, str] = {}
         for typed, raw in section.items() if isinstance(section, Map) else ():

@@ -41,6 +41,7 @@ class BridgeSpec:
     active: bool
     process: str | None = None
     #: The levels of its topics up to the contract.
+    #: The start of its topics: `umh/v1/` and its location in the plant.
     base: str
     contract: str
     connection: ConnectionSettings

@@ -1,4 +1,4 @@
-"""Links, and the devices on them. This is where a driver's four kinds of error take effect."""
+"""Links, and the devices on them. A driver's errors become the state of a device here."""
 
 import asyncio
 import contextlib
@@ -101,7 +101,7 @@ class Device:
         timeouts: int = 1,
         ignore_timeout: bool = False,
     ) -> _T:
-        """Waits for the link, and then gives `work` so many times the timeout of `tags`."""
+        """Waits for the link, and runs `work` within `timeouts` times the timeout of `tags`."""
         if not (link := self.link):
             raise Unavailable
         # A device that has failed may use up a whole timeout, so the others go first.

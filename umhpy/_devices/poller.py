@@ -112,7 +112,7 @@ class Poller:
         def on_change() -> None:
             if device.error:
                 self.has_polled = False
-            # With a short interval, retries keep to it, and so follow the link's other polls.
+            # With a short interval, the retry simply waits for the next poll.
             if device.error and self.interval > _SHORT_INTERVAL:
                 timer.wake_at(device.retry_at)
             elif device.asked_at is None:

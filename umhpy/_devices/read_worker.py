@@ -40,6 +40,7 @@ class ReadSeen(NamedTuple):
     uncertain: int = 0
     bad: int = 0
     first_bad: tuple[str, str] | None = None
+    #: Why some of the tags that the device has listed are not read.
     withheld: str | None = None
     lost: int = 0
     lost_lately: bool = False

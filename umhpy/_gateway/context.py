@@ -83,7 +83,7 @@ class Context(GatewayContext):
     async def submit(self, bridge: str, tag: str | None, payload: bytes) -> Payload:
         """Takes a request as JSON, and returns its result. `tag` is None for a batch.
 
-        Raises LookupError if the result would have no topic.
+        Raises LookupError for an unknown bridge, or for a name that no tag could have.
         """
         self._spec(bridge)
         if tag is not None and not (len(tag) <= MAX_LENGTH and _TAG_NAME.fullmatch(tag)):

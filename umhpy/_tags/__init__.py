@@ -2,7 +2,7 @@
 
 Raw values come from `_devices`. A `TagTable` scales them, drops those that have not changed, and
 encodes the rest as a chunk. It stages each chunk in the store, where the chunks of one poll become
-one row of the log. The work for each value is done by `Table` in the Rust core.
+one batch of the log. The work for each value is done by `Table` in the Rust core.
 
 - A `TagTable` holds one bridge's tags under one config. A new config brings a new table, which
   takes over the values of the tags that have not changed.

@@ -107,7 +107,7 @@ class TagTable(ABC):
 
     @abstractmethod
     def finish(self) -> None:
-        """Ends the current poll. Its chunks become one row of the log."""
+        """Ends the current poll. Its chunks become one batch in the log."""
 
     @abstractmethod
     async def neighbours(self) -> set[str]:

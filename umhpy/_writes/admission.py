@@ -128,7 +128,7 @@ def _check_value(tag: WritableTag, value: Value) -> None:
 
 
 def _check_room(queue: WriteQueue, steps: list[WriteStep]) -> None:
-    """Commands cannot crowd out single holds, and the end of a lease is always admitted."""
+    """Limits the queue. A request for one hold has extra room, and ending a lease needs none."""
     first, limit = steps[0], MAX_QUEUED
     if len(steps) == 1 and not first.is_command:
         if first.value is None and first.tag in queue.open_leases:
