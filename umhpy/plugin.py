@@ -7,7 +7,7 @@ from umhpy._plugin.data import Batch, Record, Removal, Sample, Schema, TagInfo
 from umhpy._plugin.driver import ConnectionSettings, Driver, Findings, Reading, Sink, Tags, Value
 from umhpy._plugin.errors import ConfigError, DeviceError, LinkError, TagError
 from umhpy._plugin.hooks import hookimpl
-from umhpy._plugin.model import Duration, FilePath, FolderPath, Integer, Model
+from umhpy._plugin.model import Duration, FilePath, Integer, LocalPath, Model
 from umhpy._plugin.output import Output, OutputSettings, Received, Refusal, Session
 from umhpy._plugin.step import Step, StepContext, StepFailed
 from umhpy._plugin.tag import Tag
@@ -34,11 +34,11 @@ __all__ = [
     "Duration",
     "FilePath",
     "Findings",
-    "FolderPath",
     "GatewayContext",
     "GatewayWorker",
     "Integer",
     "LinkError",
+    "LocalPath",
     "Messages",
     "Model",
     "MqttSession",

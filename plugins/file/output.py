@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import ByteSize, Field
 
-from umhpy.plugin import Batch, BlockingOutput, FolderPath, TypedOutputSettings
+from umhpy.plugin import Batch, BlockingOutput, LocalPath, TypedOutputSettings
 from umhpy.plugins.file.formats import FORMATS, Row
 from umhpy.plugins.file.series import FileSeries
 
@@ -13,10 +13,10 @@ from umhpy.plugins.file.series import FileSeries
 class FileSettings(TypedOutputSettings):
     """An output with `type: file`."""
 
-    folder: FolderPath = Field(description="Where the files go, relative to the config file.")
+    folder: LocalPath = Field(description="Where the files go, relative to the config file.")
     format: Literal["jsonl", "csv"] = Field("jsonl", description="JSON Lines or CSV.")
-    max_file_size: ByteSize = Field(ByteSize(10**7), ge=10**4, description="Such as `10MB`.")
-    max_files: int = Field(100, ge=2, le=10_000, description="Past this the oldest is deleted.")
+    max_file_size: ByteSize = Field(ByteSize(10**7), ge=10**4, description="At least `10kB`.")
+    max_files: int = Field(100, ge=2, le=10_000, description="From 2 to 10,000. The oldest goes.")
 
     @property
     def endpoint(self) -> str:

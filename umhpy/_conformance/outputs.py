@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 from umhpy._conformance.output_harness import OutputHarness, StoredSample
@@ -68,6 +70,14 @@ async def _repeat(harness: OutputHarness) -> None:
         await harness.expect_all("after a reconnect and a repeated batch")
 
 
+async def _shared_position(harness: OutputHarness) -> None:
+    """The polls of several bridges are stored together, and the later batches are no repeats."""
+    first = harness.batch(1)
+    async with harness.connected() as output:
+        await harness.write(output, first, replace(harness.batch(2), position=first.position))
+        await harness.expect_all("after two batches with the same position")
+
+
 async def _new_store(harness: OutputHarness) -> None:
     """Positions start again in a new store, and that is no repeat."""
     async with harness.connected() as output:
@@ -107,14 +117,17 @@ async def _outage(harness: OutputHarness) -> None:
     """What cannot be stored now is neither acknowledged nor made a dead letter."""
     assert harness.outage
     batch = harness.batch(1, 2)
-    with contextlib.ExitStack() as outage:
-        async with harness.connected() as output:
-            await asyncio.to_thread(outage.enter_context, harness.outage())
-            was_acknowledged = False
-            with contextlib.suppress(LinkError, OSError):
-                await harness.write(output, batch, in_outage=True)
-                was_acknowledged = True
-        await asyncio.to_thread(outage.close)
+    outage, was_acknowledged = contextlib.ExitStack(), False
+    # The outage begins and ends on one thread, which SQLite's connections insist on.
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            async with harness.connected() as output:
+                await asyncio.wrap_future(thread.submit(outage.enter_context, harness.outage()))
+                with contextlib.suppress(LinkError, OSError):
+                    await harness.write(output, batch, in_outage=True)
+                    was_acknowledged = True
+        finally:
+            await asyncio.wrap_future(thread.submit(outage.close))
     async with harness.connected() as output:
         if not was_acknowledged:
             await harness.write(output, batch, repeats=[batch])
@@ -126,6 +139,7 @@ _CHECKS: dict[str, Callable[[OutputHarness], Awaitable[None]]] = {
     "quality": _quality,
     "schema change": _schema_change,
     "repeat": _repeat,
+    "shared position": _shared_position,
     "new store": _new_store,
     "large write": _large_write,
     "cancellation": _cancellation,

@@ -85,7 +85,7 @@ def _existing(path: Path, info: ValidationInfo) -> Path:
     return path
 
 
-def _folder(path: Path, info: ValidationInfo) -> Path:
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
     if "\0" in str(path):
         raise ValueError("must not contain a NUL character")
     return info.context.folder / path if isinstance(info.context, ValidationContext) else path
@@ -103,5 +103,5 @@ Integer = Annotated[int, BeforeValidator(_integer)]
 Exact = Annotated[Fraction, PlainValidator(_exact), WithJsonSchema({"type": ["number", "string"]})]
 #: A file that must exist. A relative path starts at the config file's folder.
 FilePath = Annotated[Path, AfterValidator(_existing)]
-#: A folder, which need not exist yet. A relative path starts at the config file's folder.
-FolderPath = Annotated[Path, AfterValidator(_folder)]
+#: A file or folder that need not exist yet. A relative path starts at the config file's folder.
+LocalPath = Annotated[Path, AfterValidator(_beside_config)]

@@ -1,6 +1,7 @@
 """The API for outputs that take typed values rather than rendered messages."""
 
 import asyncio
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -82,6 +83,12 @@ class BlockingOutput(TypedOutputBase[_SettingsT]):
     A call that has begun cannot be cancelled, and `close` runs after it, however late. By then
     the next instance may have connected. `__init__` runs on the event loop, and must not block.
     """
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        for name in ("connect", "close", "write"):
+            if inspect.iscoroutinefunction(getattr(cls, name)):
+                raise TypeError(f"{cls.__name__}.{name} is async; use TypedOutput, or a plain def")
 
     @abstractmethod
     def connect(self) -> None:

@@ -22,6 +22,8 @@ _MARK_OF_FORMAT_1 = struct.Struct("<QQ")
 _CRC_BYTES = 4
 #: In place of the boot's id: the store was closed with everything on the disk.
 _CLOSED = bytes(16)
+#: Likewise: readers may have had rows that were only in memory, whose ids a start would reuse.
+_UNSAVED = b"\xff" * 16
 
 
 class Mark(NamedTuple):
@@ -79,8 +81,10 @@ class LockFile:
         ):
             self.store_id = mark.store_id
 
-    def write_mark(self, start: Position, end: Position, *, is_closed: bool = False) -> None:
-        boot_id = _CLOSED if is_closed else self._boot_id
+    def write_mark(
+        self, start: Position, end: Position, *, is_closed: bool = False, has_unsaved: bool = False
+    ) -> None:
+        boot_id = _UNSAVED if has_unsaved else _CLOSED if is_closed else self._boot_id
         data = _MARK.pack(self._log_key, self.store_id, boot_id, self._created_ns, *start, *end)
         # The mark only adds a check, so the store goes on without it.
         try:

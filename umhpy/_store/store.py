@@ -268,6 +268,7 @@ class Store:
             self._write()
         except (sqlite3.Error, OSError) as error:
             self.record_error(error)
+            self._write_mark()
         self.appended.fire()
 
     def retry(self, delivered: int) -> None:
@@ -334,4 +335,5 @@ class Store:
 
     def _write_mark(self) -> None:
         row, total = self.log.end
-        self._lock.write_mark(self.log.start, Position(row, total + self._buffer.staged_values))
+        end = Position(row, total + self._buffer.staged_values)
+        self._lock.write_mark(self.log.start, end, has_unsaved=bool(self._buffer.rows))

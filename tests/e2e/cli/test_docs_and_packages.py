@@ -1,7 +1,10 @@
 """What the docs show runs, and so does what we ship."""
 
+import contextlib
+import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +13,7 @@ import pytest
 
 from harness import until
 from harness.configs import loaded
+from umhpy.testing import assert_output_conforms
 
 ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,12 +36,22 @@ def test_every_link_in_the_docs_leads_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
-def test_the_output_guide_shows_the_file_output_and_a_test_that_it_passes(tmp_path):
-    output, _, test = blocks(ROOT / "docs" / "outputs.md", "python")
+def test_the_outputs_in_the_guide_conform(tmp_path):
+    output, _, database, test = blocks(ROOT / "docs" / "outputs.md", "python")
     assert (ROOT / "plugins" / "file" / "output.py").read_text().endswith(output)
     names = {"__name__": "guide"}
-    exec(output + test, names)
+    exec(output + database + test, names)
     names["test_it_conforms"](tmp_path)
+
+    def read_back(bridge):
+        with contextlib.closing(sqlite3.connect(tmp_path / "db")) as db:
+            rows = db.execute("SELECT * FROM samples WHERE bridge = ?", (bridge,))
+            return [(tag, time_ms, json.loads(value)) for _, tag, time_ms, value in rows]
+
+    settings = {"path": tmp_path / "db"}
+    assert_output_conforms(
+        names["SqliteOutput"], settings=settings, read_back=read_back, exactly_once=True
+    )
 
 
 def test_every_file_that_the_architecture_names_exists():

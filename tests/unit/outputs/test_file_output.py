@@ -16,11 +16,15 @@ from harness.configs import REGISTRY, loaded, problems
 from umhpy._config.editing.editor import Editor
 from umhpy._config.problems import BadConfig
 from umhpy.plugin import Batch, LinkError, OutputContext, Record, Removal, Sample, Schema, TagInfo
+from umhpy.plugins.file.formats import FORMATS, Row
 from umhpy.plugins.file.output import FileOutput, FileSettings
+from umhpy.plugins.file.series import FileSeries
 from umhpy.testing import assert_output_conforms
 
-TAG = TagInfo(bridge="press", name="oil", location="acme", contract="_raw", topic="t", unit="°C")
-SCHEMA = Schema(id=1, bridge="press", location="acme", tags=[TAG])
+TAG = TagInfo(
+    bridge="press", name="oil", location="acme/press", contract="_raw", topic="t", unit="°C"
+)
+SCHEMA = Schema(id=1, bridge="press", location="acme/press", tags=[TAG])
 CONFIG = "name: edge1\noutputs:\n  archive: {type: file, folder: values}\n"
 both_formats = pytest.mark.parametrize("form", ["jsonl", "csv"])
 
@@ -220,3 +224,11 @@ def test_a_remote_edit_cannot_name_a_new_folder(tmp_path):
     for folder in ("other", "values/..", tmp_path / "data"):
         with pytest.raises(BadConfig, match="on the gateway"):
             editor.preview("umhpy.yaml", CONFIG.replace("values", str(folder)))
+
+
+def test_the_files_of_an_earlier_format_count_towards_max_files(tmp_path):
+    for form in ("jsonl", "csv"):
+        series = FileSeries(tmp_path, "out", FORMATS[form], 10_000, 2)
+        series.append(Row("sample", n, "acme", "press", "oil", n) for n in range(500))
+        series.close()
+    assert [path.suffix for path in tmp_path.glob("out.*")] == [".csv", ".csv"]

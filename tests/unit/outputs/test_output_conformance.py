@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import threading
 import time
 from dataclasses import replace
 from typing import ClassVar
 
 import pytest
 
-from umhpy.plugin import DeadLetter, LinkError, Output, Sample, TypedOutput
+from umhpy.plugin import BlockingOutput, DeadLetter, LinkError, Output, Sample, TypedOutput
 from umhpy.testing import assert_output_conforms
 
 
@@ -21,9 +22,12 @@ class Database:
 
     @contextlib.contextmanager
     def outage(self):
-        self.is_up = False
-        yield
-        self.is_up = True
+        self.is_up, thread = False, threading.current_thread()
+        try:
+            yield
+        finally:
+            self.is_up = True
+            assert threading.current_thread() is thread
 
 
 class ExactlyOnce(TypedOutput):
@@ -99,6 +103,12 @@ class IgnoresTheStoresIdentity(ExactlyOnce):
         return self.context.client_id
 
 
+class SavesItsPositionTooEarly(ExactlyOnce):
+    async def write(self, batches):
+        for batch in batches:
+            await super().write([batch])
+
+
 class Computes(ExactlyOnce):
     def store(self, samples):
         until = time.thread_time() + 0.15
@@ -163,6 +173,7 @@ def test_repeats_are_allowed_unless_exactly_once_is_claimed():
         (NeedsSamples, "schema change", "write raised IndexError"),
         (ForgetsItsPosition, "repeat", "2 times"),
         (OverwritesOnConnect, "repeat", "lacked the value 1"),
+        (SavesItsPositionTooEarly, "shared position", "lacked the value 2"),
         (IgnoresTheStoresIdentity, "new store", "lacked the value 3"),
         (Computes, "large write", "write holds up the event loop"),
         (IgnoresCancellation, "cancellation", "write goes on after it was cancelled"),
@@ -175,6 +186,14 @@ def test_repeats_are_allowed_unless_exactly_once_is_claimed():
 def test_a_broken_output_fails_the_check_for_its_fault(output, name, complaint):
     with pytest.raises(AssertionError, match=f"does not conform:\n  {name}: .*{complaint}"):
         check(output, only=[name])
+
+
+def test_a_blocking_output_with_an_async_method_is_refused_where_it_is_defined():
+    with pytest.raises(TypeError, match=r"Mixed\.write is async"):
+
+        class Mixed(BlockingOutput):
+            async def write(self, batches):
+                pass
 
 
 def test_wrong_arguments_are_refused():

@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import sqlite3
+from unittest import mock
 
 import pytest
 from store_rig import SCHEMA, add, as_after_a_kill, chunk_of, fill, opened, read, segments
@@ -122,6 +123,21 @@ async def test_the_identity_lasts_until_a_row_id_might_be_used_again(tmp_path, m
     second = identity(data)
     assert second != first, "a power loss"
     assert identity(shutil.copytree(data, tmp_path / "backup")) != second, "a copy"
+
+
+@pytest.mark.parametrize("recovers", [True, False])
+@in_virtual_time
+async def test_the_ids_of_rows_that_were_only_in_memory_get_a_new_identity(tmp_path, recovers):
+    with opened(tmp_path) as store:
+        fill(store, range(5))
+        first = store.id
+        with mock.patch.object(store.log, "_write", fail_with(errno.ENOSPC)):
+            fill(store, range(5, 10))
+            if not recovers:
+                store.close()
+                store.close = lambda: None
+    with opened(tmp_path) as store:
+        assert (store.id == first, store.last_row) == (recovers, 10 if recovers else 5)
 
 
 @in_virtual_time
