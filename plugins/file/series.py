@@ -77,7 +77,12 @@ class FileSeries:
         if not (files := self._files()):
             return 1
         number, newest = files[-1]
-        _remove_torn_line(newest, FORMATS[newest.suffix[1:]].line_end)
+        its_format = FORMATS[newest.suffix[1:]]
+        with newest.open("rb") as file:
+            if not its_format.header.startswith(file.read(len(its_format.header))):
+                # Another program has saved it, perhaps with other line ends. It is left alone.
+                return number + 1
+        _remove_torn_line(newest, its_format.line_end)
         # The last run may have ended before the file's name was on the disk.
         _sync_folder(self._folder)
         return number if newest.suffix == self._format.suffix else number + 1

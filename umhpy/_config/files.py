@@ -39,6 +39,8 @@ class Files:
         self.patterns: set[str] = set()
         #: Taken before each read, so that an edit during the read shows as a change.
         self.stamps: dict[Path, Stamp] = {}
+        #: Whether a read has failed for a reason that may pass without a change of any stamp.
+        self.may_be_readable_later = False
 
     def shown(self, name: str) -> str:
         """The file's path as messages show it."""
@@ -64,6 +66,7 @@ class Files:
             try:
                 found = [path.parent / entry.name for entry in folder.iterdir()]
             except (OSError, ValueError) as error:
+                self._note_failure(error)
                 cause = (
                     f"cannot read the folder {self.shown(str(path.parent))}: {format_error(error)}"
                 )
@@ -75,6 +78,7 @@ class Files:
             try:
                 self.contents[name] = self._read(name)
             except (OSError, ValueError) as error:
+                self._note_failure(error)
                 what = self.shown(name) if named_at else "it"
                 place = named_at or Place(self.shown(name))
                 raise bad(place, f"cannot read {what}: {format_error(error)}") from None
@@ -84,6 +88,10 @@ class Files:
         data = self.read(name, named_at)
         self.documents[name] = None
         return data
+
+    def _note_failure(self, error: Exception) -> None:
+        if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
+            self.may_be_readable_later = True
 
     def _read(self, name: str) -> bytes:
         if self.copy is not None:

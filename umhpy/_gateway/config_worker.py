@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,7 @@ log = logging.getLogger("umhpy")
 
 # A file may be saved in several steps. It is loaded once two looks this far apart agree.
 _SETTLE_TIME = 0.3
+_READ_RETRY_INTERVAL = 5.0
 _MAX_LOGGED = 10
 
 
@@ -36,7 +38,7 @@ class ConfigSource:
 
 
 class ConfigSeen(NamedTuple):
-    #: The files differ from those that were last loaded, and nobody is writing them now.
+    #: The files have changed or could not be read, and nobody is writing them now.
     needs_loading: bool
     needs_applying: bool
     needs_copy: bool
@@ -54,6 +56,7 @@ class ConfigWorker(BuiltinWorker[ConfigSource, ConfigSeen]):
         self._services = config.services
         self._files = _FileWatch(config.files.stamps)
         self._problem = config.problem
+        self._retry_at = 0.0 if config.files.may_be_readable_later else math.inf
         # The files of the loaded config, until they are saved as the last good copy.
         self._uncopied = None if config.problem else config.files
         self._copy_error: str | None = None
@@ -63,8 +66,9 @@ class ConfigWorker(BuiltinWorker[ConfigSource, ConfigSeen]):
         edited_ago = self._files.edited_since_loading()
         if edited_ago == 0:
             asyncio.get_running_loop().call_later(_SETTLE_TIME, self.wake)
+        is_retry_due = asyncio.get_running_loop().time() >= self._retry_at
         return ConfigSeen(
-            needs_loading=edited_ago is not None and edited_ago >= _SETTLE_TIME / 2,
+            needs_loading=is_retry_due if edited_ago is None else edited_ago >= _SETTLE_TIME / 2,
             needs_applying=configs.applied is not configs.loaded,
             needs_copy=self._uncopied is not None,
             problem=self._problem,
@@ -108,11 +112,14 @@ class ConfigWorker(BuiltinWorker[ConfigSource, ConfigSeen]):
     async def load(self) -> None:
         """Reads and checks the saved files. A config that passes becomes the desired state."""
         configs, files = self._services.configs, Files(self.config.files.main)
+        self._retry_at = math.inf
         try:
             # In a thread, because 100,000 tags take seconds.
             config = await asyncio.to_thread(load, files, self._services.plugins, configs.loaded)
         except BadConfig as error:
             self._files.loaded, self._problem = files.stamps, error.summary
+            if files.may_be_readable_later:
+                self._retry_at = asyncio.get_running_loop().time() + _READ_RETRY_INTERVAL
             return
         if all(stamp(path) == before for path, before in files.stamps.items()):
             self._files.loaded, self._problem, self._uncopied = files.stamps, None, files

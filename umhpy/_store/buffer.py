@@ -77,10 +77,17 @@ class WriteBuffer:
         n = bisect.bisect_right(self.rows, row, key=lambda unsaved: unsaved.id)
         return self.rows[n] if n < len(self.rows) else None
 
-    def trim(self, delivered: int) -> int:
-        """Drops the oldest rows past the bound, and returns how many undelivered values went."""
+    def values_after(self, row: int) -> int:
+        first = self.row_after(row)
+        return self.end.total - first.total + first.values if first else 0
+
+    def trim(self, delivered: int, history_bytes: int) -> int:
+        """Drops the oldest rows past the bound, and returns how many undelivered values went.
+
+        Delivered rows go from `history_bytes` on, so that the rest fits on a nearly full disk.
+        """
         n = 0
-        while self.size > MAX_BYTES:
+        while self.size > MAX_BYTES or (self.size > history_bytes and self.rows[n].id <= delivered):
             self.size -= frames.ROW_OVERHEAD + len(self.rows[n].data)
             n += 1
         if not (dropped := self.rows[:n]):

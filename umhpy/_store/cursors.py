@@ -45,6 +45,7 @@ class Cursors:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        store.delivered_row = lambda: self.delivered
         self._outputs = {n: Cursor(store, _OUTPUT + n) for n in store.notes.get("outputs", [])}
         #: The cursors that belong to no output, by name.
         self.readers = {
@@ -62,14 +63,15 @@ class Cursors:
     def use(self, outputs: Collection[str]) -> None:
         """Makes these the outputs.
 
-        A new output starts at the end of the log. If another leaves in the same change, that
-        counts as a rename, and the new one takes over its backlog.
+        A new output starts at the end of the log, and one that returns where it was. If another
+        leaves in the same change, that counts as a rename, and the new one takes over its backlog.
         """
         store, old = self._store, self._outputs
         removed = [cursor.delivered for name, cursor in old.items() if name not in outputs]
         for name in outputs:
-            if name not in old and _OUTPUT + name not in store.state:
-                store.set_state(_OUTPUT + name, b"%d" % min([store.last_row, *removed]))
+            if name not in old:
+                own = int(store.state.get(_OUTPUT + name, store.last_row))
+                store.set_state(_OUTPUT + name, b"%d" % min([own, *removed]))
         self._outputs = {name: old.get(name) or Cursor(store, _OUTPUT + name) for name in outputs}
         if store.notes.get("outputs") != list(outputs):
             store.set_note("outputs", list(outputs))

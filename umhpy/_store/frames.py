@@ -26,12 +26,12 @@ _ENDS_COMMIT = 0x80
 # The key and the checksum, and then the part of the header that the checksum covers.
 _UNCHECKED, _CHECKED = struct.Struct("<4sI"), struct.Struct("<IB")
 _HEADER = struct.Struct("<4sIIB")
-_ROW = struct.Struct("<QQqI")
 _ENTRY = struct.Struct("<Hi")
 _CHUNK = struct.Struct("<IH")
 
 HEADER_BYTES = _HEADER.size
-ROW_OVERHEAD = _HEADER.size + _ROW.size
+#: About what a row takes beside its data. It is less than in format 1, so an upgrade needs no room.
+ROW_OVERHEAD = _HEADER.size + 12
 
 
 class Position(NamedTuple):
@@ -106,13 +106,28 @@ def _checksum(data: bytes, segment: int, offset: int) -> int:
     return zlib.crc32(data, (segment + offset) & 0xFFFFFFFF)
 
 
-def encode_row(row: LogRow) -> bytes:
-    return _ROW.pack(row.id, row.total, row.time_ms, row.values) + row.data
+def encode_row(row: LogRow, start: Position) -> bytes:
+    """Four LEB128 numbers and the data. The id and total are counted from the segment's start."""
+    numbers = bytearray()
+    for number in (row.id - start.row, row.total - start.total, max(row.time_ms, 0), row.values):
+        while number >= 0x80:
+            numbers.append(number & 0x7F | 0x80)
+            number >>= 7
+        numbers.append(number)
+    return bytes(numbers) + row.data
 
 
-def decode_row(payload: bytes) -> LogRow:
-    row, total, time_ms, values = _ROW.unpack_from(payload)
-    return LogRow(row, time_ms, values, total, payload[_ROW.size :])
+def decode_row(payload: bytes, start: Position) -> LogRow:
+    numbers, at = [], 0
+    for _ in range(4):
+        number = shift = 0
+        while (byte := payload[at]) >= 0x80:
+            number |= (byte & 0x7F) << shift
+            shift, at = shift + 7, at + 1
+        numbers.append(number | byte << shift)
+        at += 1
+    row, total, time_ms, values = numbers
+    return LogRow(start.row + row, time_ms, values, start.total + total, payload[at:])
 
 
 def encode_state(entries: Mapping[str, bytes | None]) -> bytes:

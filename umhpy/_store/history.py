@@ -96,4 +96,4 @@ class TagHistory:
             raise Unreadable(str(error)) from None
         for frame in frames.scan(self._log.key, segment.number, data):
             if frame.kind == frames.ROW:
-                yield frames.decode_row(frame.payload)
+                yield frames.decode_row(frame.payload, segment.start)

@@ -4,8 +4,10 @@ Only the newest segment is written to, and only at its end. A sync therefore wri
 and one page more, which is what keeps the wear on flash low.
 """
 
+import asyncio
 import bisect
 import contextlib
+import errno
 import os
 import re
 from array import array
@@ -19,6 +21,11 @@ from umhpy._store.frames import Frame, LogRow, Position
 
 #: The event loop reads a segment in one go to index it, so segments must stay small.
 MAX_SEGMENT_BYTES = 1 << 20
+MAX_SEGMENT_ROWS = 4096
+# A segment that the disk fails to read for this many seconds counts as damaged.
+_UNREADABLE_AFTER = 10.0
+# These errors are about the process, and say nothing about a file.
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _MAX_INDEXES = 16
 _WRITE_BYTES = 128 << 10
 _NAME = re.compile(r"([0-9]+)-([0-9]+)-([0-9]+)\.seg")
@@ -30,6 +37,8 @@ class Segment:
     #: Where the previous segment ends. It is part of the name, so damage cannot hide it.
     start: Position
     size: int = 0
+    #: When reading it began to fail, on the event loop's clock.
+    failing_since: float | None = None
 
     @property
     def name(self) -> str:
@@ -46,7 +55,7 @@ class _Index:
         for frame in found:
             if frame.kind != frames.ROW:
                 continue
-            row = frames.decode_row(frame.payload)
+            row = frames.decode_row(frame.payload, start)
             if not at.row < row.id <= end.row:
                 continue
             before, time_ms = Position(row.id - 1, row.total - row.values), row.time_ms
@@ -105,9 +114,13 @@ class Log:
 
     @property
     def needs_segment(self) -> bool:
+        if self._file is None:
+            return True
+        newest = self.segments[-1]
+        grown, rows = newest.size - self._snapshot_bytes, self.end.row - newest.start.row
+        is_full = grown >= self.segment_bytes or rows >= MAX_SEGMENT_ROWS
         # A large state makes the segments larger, so that copies of it are at most half the log.
-        limit = self._snapshot_bytes + max(self.segment_bytes, self._snapshot_bytes)
-        return self._file is None or self.segments[-1].size >= limit
+        return is_full and grown >= self._snapshot_bytes
 
     def fault(self) -> str | None:
         """Why what is appended now would not be found at the next start."""
@@ -190,12 +203,26 @@ class Log:
             return index.damaged[index.ids[n]]
         data = self._read(segment, index.offsets[n], index.sizes[n])
         frame = frames.decode(self.key, segment.number, index.offsets[n], data)
-        return frames.decode_row(frame.payload) if frame else None
+        return frames.decode_row(frame.payload, segment.start) if frame else None
 
     def _read(self, segment: Segment, offset: int, size: int) -> bytes:
-        if self._file is not None and segment is self.segments[-1]:
-            return os.pread(self._file, size, offset)
-        return read_file(self.path_of(segment), offset, size)
+        try:
+            if self._file is not None and segment is self.segments[-1]:
+                data = os.pread(self._file, size, offset)
+            else:
+                data = read_file(self.path_of(segment), offset, size)
+        except OSError as error:
+            if error.errno in _OUT_OF_RESOURCES:
+                raise
+            now = asyncio.get_running_loop().time()
+            if segment.failing_since is None:
+                segment.failing_since = now
+            if now - segment.failing_since < _UNREADABLE_AFTER:
+                raise
+            # Otherwise it would hold back all later rows for ever.
+            return b""
+        segment.failing_since = None
+        return data
 
     def _write(
         self,
@@ -204,12 +231,16 @@ class Log:
         others: Sequence[tuple[int, bytes]],
         rows: Sequence[LogRow],
     ) -> None:
-        contents = chain(others, ((frames.ROW, frames.encode_row(row)) for row in rows))
+        contents = chain(
+            others, ((frames.ROW, frames.encode_row(row, segment.start)) for row in rows)
+        )
+        ends = [segment.size]
         last, written, waiting = len(others) + len(rows), segment.size, bytearray()
         try:
             for n, (kind, payload) in enumerate(contents, 1):
                 offset = written + len(waiting)
                 waiting += frames.encode(self.key, segment.number, offset, kind, payload, n == last)
+                ends.append(written + len(waiting))
                 # In parts, so that a full disk fails a large commit before all of it is encoded.
                 while len(waiting) >= (1 if n == last else _WRITE_BYTES):
                     count = os.pwrite(file, waiting, written)
@@ -220,10 +251,8 @@ class Log:
                 os.ftruncate(file, segment.size)
             raise
         if index := self._indexes.get(segment.number):
-            offset = segment.size + sum([frames.HEADER_BYTES + len(p) for _, p in others])
-            for row in rows:
-                index.add(row.id, offset, size := frames.ROW_OVERHEAD + len(row.data))
-                offset += size
+            for n, row in enumerate(rows, len(others)):
+                index.add(row.id, ends[n], ends[n + 1] - ends[n])
         self.size += written - segment.size
         segment.size = written
         if rows:

@@ -17,7 +17,7 @@ from typing import Any
 from umhpy._core import RowUpgrader
 from umhpy._store import catalog, database, frames
 from umhpy._store.frames import LogRow, Position
-from umhpy._store.log import MAX_SEGMENT_BYTES, Log, sync_files
+from umhpy._store.log import MAX_SEGMENT_BYTES, MAX_SEGMENT_ROWS, Log, sync_files
 from umhpy._store.recovery import LAST_SCHEMA, START, encode_position
 from umhpy._store.tag_schema import TagSchema, upgrade_schema
 from umhpy._util.errors import format_error
@@ -117,7 +117,7 @@ class _Migration:
             if isinstance(data, bytes) and zlib.crc32(data) == crc:
                 rows.append(LogRow(row_id, time_ms, values, end.total, self._upgraded(data)))
                 size += frames.ROW_OVERHEAD + len(data)
-            if size >= self._step_bytes:
+            if size >= self._step_bytes or len(rows) >= MAX_SEGMENT_ROWS:
                 break
         old_rows.close()
         if end == self._log.end:

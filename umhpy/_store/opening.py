@@ -1,5 +1,6 @@
 """Opening the store's files at a start, whatever state the last run left them in."""
 
+import shutil
 import sqlite3
 from pathlib import Path
 from typing import NamedTuple
@@ -41,7 +42,9 @@ def open_files(data_dir: Path, lock: LockFile) -> Opened:
                 folder.rename(f"{aside}-log")
             return _open(path, folder, lock, None)
     except (sqlite3.Error, OSError) as error:
-        raise CannotOpen(f"cannot open {path}: {format_error(error)}") from None
+        # SQLite reports some effects of a full disk only as an I/O error.
+        hint = "; its disk is full" if shutil.disk_usage(data_dir).free < 1 << 20 else ""
+        raise CannotOpen(f"cannot open {path}: {format_error(error)}{hint}") from None
 
 
 def orphaned_logs(path: Path) -> list[Path]:

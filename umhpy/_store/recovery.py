@@ -47,7 +47,7 @@ def recover(log: Log) -> Recovered:
                 recovered.chunks.clear()
                 recovered.is_damaged = True
             for frame in commit:
-                _apply(frame, log, recovered)
+                _apply(frame, segment, log, recovered)
     log.start = Position(*map(int, recovered.state.get(START, b"").split()))
     if recovered.is_damaged:
         _log.warning("%s is damaged, so some values may be sent again", log.folder)
@@ -87,9 +87,9 @@ def _commits(log: Log, segment: Segment) -> Iterator[tuple[list[Frame], bool]]:
         yield commit, False
 
 
-def _apply(frame: Frame, log: Log, recovered: Recovered) -> None:
+def _apply(frame: Frame, segment: Segment, log: Log, recovered: Recovered) -> None:
     if frame.kind == frames.ROW:
-        log.end = frames.decode_row(frame.payload).position
+        log.end = frames.decode_row(frame.payload, segment.start).position
     elif frame.kind == frames.CHUNK:
         bridge, values, chunk = frames.decode_chunk(frame.payload)
         recovered.chunks.setdefault(bridge, []).append((values, chunk))

@@ -5,7 +5,7 @@ import contextlib
 import sqlite3
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,10 @@ class Store:
         #: Why the last write or read failed, until a write works.
         self.error: str | None = None
         self.is_disk_full = False
+        #: Whether `error` is about reading.
+        self.is_read_error = False
+        #: Gives the last row that no cursor needs. `Cursors` sets it.
+        self.delivered_row: Callable[[], int] = lambda: 0
         #: Whether store.db has turned out to be damaged, and is still in use.
         self.is_catalog_damaged = False
         #: When values were last counted as lost, on the event loop's clock.
@@ -125,7 +129,7 @@ class Store:
         try:
             return self.log.row_after(row)
         except OSError as error:
-            self.record_error(error)
+            self.record_error(error, is_read=True)
             return None
 
     async def wait_on_disk(self, row: int) -> None:
@@ -168,7 +172,7 @@ class Store:
         try:
             return self.catalog.schema_text(schema_id)
         except sqlite3.Error as error:
-            self.record_error(error)
+            self.record_error(error, is_read=True)
             return None
 
     # State, notes and dead letters
@@ -234,8 +238,8 @@ class Store:
         """Names a file that is in use but gone, so that the next start would not find it."""
         return self.catalog.presence.fault() or self.log.fault()
 
-    def record_error(self, error: Exception) -> None:
-        self.error = format_error(error)
+    def record_error(self, error: Exception, *, is_read: bool = False) -> None:
+        self.error, self.is_read_error = format_error(error), is_read
         self.meter.errors += 1
         self.is_disk_full = database.is_disk_full(error)
         self.is_catalog_damaged |= database.is_damage(error)
@@ -271,11 +275,11 @@ class Store:
             self._write_mark()
         self.appended.fire()
 
-    def retry(self, delivered: int) -> None:
+    def retry(self) -> None:
         """Commits, and keeps what cannot be written within its bound in memory."""
         self.error, self.is_disk_full = None, False
         self.commit()
-        self.count_lost(self._buffer.trim(delivered))
+        self.count_lost(self._buffer.trim(self.delivered_row(), self.log.segment_bytes))
 
     def remove_rows(self, up_to: Position, undelivered: int) -> None:
         """Removes saved rows, and deletes the segments and schemas that only they needed.
@@ -335,5 +339,9 @@ class Store:
 
     def _write_mark(self) -> None:
         row, total = self.log.end
-        end = Position(row, total + self._buffer.staged_values)
-        self._lock.write_mark(self.log.start, end, has_unsaved=bool(self._buffer.rows))
+        buffer = self._buffer
+        # The next start finds these missing, and so counts what was only in memory as lost.
+        if buffer.rows and (undelivered := buffer.values_after(self.delivered_row())):
+            row, total = buffer.end.row, total + undelivered
+        end = Position(row, total + buffer.staged_values)
+        self._lock.write_mark(self.log.start, end, has_unsaved=bool(buffer.rows))

@@ -35,6 +35,7 @@ class StoreConfig:
 
 class StoreSeen(NamedTuple):
     error: str | None
+    is_read_error: bool
     is_catalog_damaged: bool
     #: Names a file that was removed while in use.
     removed: str | None
@@ -63,6 +64,7 @@ class StoreWorker(BuiltinWorker[StoreConfig, StoreSeen]):
         syncing_since, damaged_file = store.syncer.syncing_since, store.damaged_file
         return StoreSeen(
             error=store.error or store.syncer.error,
+            is_read_error=bool(store.error) and store.is_read_error,
             is_catalog_damaged=store.is_catalog_damaged,
             removed=store.fault(),
             damaged_file=str(damaged_file) if damaged_file and damaged_file.exists() else None,
@@ -81,6 +83,8 @@ class StoreWorker(BuiltinWorker[StoreConfig, StoreSeen]):
         if seen.removed:
             advice = "restart the gateway once every output has caught up"
             return Degraded(f"{seen.removed}, so a stop may lose the backlog; {advice}", do)
+        if seen.is_read_error:
+            return Degraded(f"cannot read the stored values ({seen.error})", do)
         if seen.error:
             return Degraded(f"cannot write ({seen.error}); new values are in memory only", do)
         if seen.disk_is_slow:
@@ -129,7 +133,7 @@ class StoreWorker(BuiltinWorker[StoreConfig, StoreSeen]):
         store, retention = config.store, Retention(config.store, config.cursors, config.settings)
         try:
             if store.is_dirty or store.error:
-                store.retry(config.cursors.delivered)
+                store.retry()
             if store.is_disk_full:
                 await retention.make_room()
             await retention.enforce_max_size()
@@ -140,7 +144,8 @@ class StoreWorker(BuiltinWorker[StoreConfig, StoreSeen]):
                 if folders := orphaned_logs(store.catalog.path):
                     await asyncio.to_thread(shutil.rmtree, folders[0], ignore_errors=True)
         except (sqlite3.Error, OSError) as error:
-            store.record_error(error)
+            # Commits record their own errors, so an OSError here comes from reading old rows.
+            store.record_error(error, is_read=isinstance(error, OSError) and not store.error)
 
     def _is_due(self, now: float) -> bool:
         every = min(60.0, max(self.config.settings.keep / 4, 1.0))

@@ -1,7 +1,10 @@
 """Applying a config is level-based: a failure is shown and retried, and the rest keeps running."""
 
 import asyncio
+import errno
 import random
+from pathlib import Path
+from unittest import mock
 
 import pytest
 from gateway_rig import Rig, bridge
@@ -120,3 +123,13 @@ async def test_after_any_edits_and_failures_the_gateway_runs_the_last_config(
         assert rig.values() == {n: {t: rig.devices[n].values[t] for t in tags[n]} for n in names}
         running = {p.split("/")[1] for p in rig.services.engine.nodes if p.startswith("bridges/")}
         assert running == set(names)
+
+
+@in_virtual_time
+async def test_an_edit_that_could_not_be_read_is_tried_again(tmp_path):
+    async with Rig(tmp_path).running(bridges={"press": bridge("p", {"a": "1"})}) as rig:
+        await rig.reaches("healthy")
+        with mock.patch.object(Path, "open", side_effect=OSError(errno.EMFILE, "too many files")):
+            rig.path.touch()
+            await rig.reaches("degraded", "config", "cannot read")
+        await rig.reaches("healthy")

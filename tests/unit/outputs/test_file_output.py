@@ -232,3 +232,13 @@ def test_the_files_of_an_earlier_format_count_towards_max_files(tmp_path):
         series.append(Row("sample", n, "acme", "press", "oil", n) for n in range(500))
         series.close()
     assert [path.suffix for path in tmp_path.glob("out.*")] == [".csv", ".csv"]
+
+
+def test_a_file_that_another_program_has_saved_is_left_alone(tmp_path):
+    with opened(tmp_path, "csv") as output:
+        output.write(batch(1, 2))
+    (first,) = files(tmp_path)
+    first.write_bytes(saved := first.read_bytes().replace(b"\r\n", b"\n"))
+    with opened(tmp_path, "csv") as output:
+        output.write(batch(3))
+    assert (first.read_bytes(), len(files(tmp_path))) == (saved, 2)

@@ -1,5 +1,6 @@
 """What a store holds after a kill, a power loss or damage to its files."""
 
+import asyncio
 import contextlib
 import errno
 import os
@@ -12,7 +13,7 @@ import pytest
 from store_rig import SCHEMA, add, as_after_a_kill, chunk_of, fill, opened, read, segments
 
 from harness import in_virtual_time
-from umhpy._store import buffer, lock_file
+from umhpy._store import buffer, lock_file, log
 from umhpy._store.store import NotOnDisk, Store
 
 
@@ -72,7 +73,7 @@ async def test_a_missing_segment_is_counted_and_the_others_are_read(tmp_path):
         segments(copy)[n].unlink()
         with opened(copy) as store:
             found = read(store)
-            assert 0 < store.lost == 40 - len(found) < 10
+            assert 0 < store.lost == 40 - len(found) < 15
 
 
 @pytest.mark.parametrize("delivered", [30, 40])
@@ -125,19 +126,54 @@ async def test_the_identity_lasts_until_a_row_id_might_be_used_again(tmp_path, m
     assert identity(shutil.copytree(data, tmp_path / "backup")) != second, "a copy"
 
 
-@pytest.mark.parametrize("recovers", [True, False])
+@pytest.mark.parametrize(("recovers", "delivered"), [(True, 7), (False, 7), (False, 10)])
 @in_virtual_time
-async def test_the_ids_of_rows_that_were_only_in_memory_get_a_new_identity(tmp_path, recovers):
+async def test_rows_that_were_only_in_memory_are_counted_and_change_the_identity(
+    tmp_path, recovers, delivered
+):
     with opened(tmp_path) as store:
         fill(store, range(5))
         first = store.id
         with mock.patch.object(store.log, "_write", fail_with(errno.ENOSPC)):
             fill(store, range(5, 10))
+            store.cursors["plant"].advance(delivered)
             if not recovers:
                 store.close()
                 store.close = lambda: None
     with opened(tmp_path) as store:
-        assert (store.id == first, store.last_row) == (recovers, 10 if recovers else 5)
+        assert (store.id == first, store.lost) == (recovers, 0 if recovers else 10 - delivered)
+
+
+@pytest.mark.parametrize(("code", "seconds"), [(errno.EIO, 5), (errno.EIO, 60), (errno.EMFILE, 60)])
+@in_virtual_time
+async def test_only_a_segment_that_stays_unreadable_is_given_up(tmp_path, code, seconds):
+    with opened(tmp_path) as store:
+        fill(store, range(40))
+        unreadable, read_file = str(segments(tmp_path)[1]), log.read_file
+
+        def read_others(path, *where):
+            return (fail_with(code) if path == unreadable else read_file)(path, *where)
+
+        with mock.patch.object(log, "read_file", read_others):
+            assert 39 not in read(store)
+            assert store.is_read_error
+            await asyncio.sleep(seconds)
+            found = read(store)
+        if (code, seconds) == (errno.EIO, 60):
+            assert (found[-1], store.lost) == (39, 40 - len(found))
+        else:
+            assert (read(store), store.lost) == (list(range(40)), 0)
+
+
+@in_virtual_time
+async def test_delivered_rows_in_memory_do_not_keep_a_small_disk_full(tmp_path):
+    with opened(tmp_path) as store:
+        with mock.patch.object(store.log, "_write", fail_with(errno.ENOSPC)):
+            fill(store, range(1000))
+            store.cursors["plant"].advance(998)
+            store.retry()
+        assert store.unsaved_bytes < 500
+        assert (read(store, after=998), store.lost) == ([998, 999], 0)
 
 
 @in_virtual_time
@@ -150,7 +186,7 @@ async def test_rows_wait_in_memory_while_the_disk_is_full(tmp_path, monkeypatch)
             assert (store.is_disk_full, read(store)) == (True, list(range(30)))
             with pytest.raises(NotOnDisk, match="no space left"):
                 await store.wait_on_disk(store.last_row)
-        store.retry(delivered=0)
+        store.retry()
         assert store.error is None
     with opened(tmp_path) as store:
         assert (read(store), store.lost) == (list(range(30)), 0)
@@ -164,7 +200,7 @@ async def test_rows_past_the_bound_in_memory_are_counted_once(tmp_path, monkeypa
             full.setattr(os, "pwrite", fail_with(errno.ENOSPC))
             for n in range(30):
                 add(store, n)
-                store.retry(delivered=0)
+                store.retry()
         kept = read(store)
         assert 0 < len(kept) < 30
     with opened(tmp_path) as store:

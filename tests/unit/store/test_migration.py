@@ -34,16 +34,16 @@ LAYOUT = '{"bridge":"press","base":"umh/v1/a","tags":[["n","_raw","","string"]]}
 NOTES = {"outputs": ["plant"], "cursor/plant": 17, "held/plant": {"umh/v1/a/x": 12}, "lost": 3}
 
 
-def make_format_1(folder, rows=100, change=""):
+def make_format_1(folder, rows=100, change="", width=1000):
     """Rows 11 and up hold a value each, and one more is staged. It returns the values."""
     folder.mkdir(exist_ok=True)
-    values = [f"{n:01000}" for n in range(rows + 1)]
+    values = [f"{n:0{width}}" for n in range(rows + 1)]
     with contextlib.closing(sqlite3.connect(folder / "store.db")) as db:
         db.executescript(FORMAT_1)
         for row, value in enumerate(values[:-1], 11):
             chunk, count = chunk_of(value)
             data = len(chunk).to_bytes(4, "little") + chunk
-            columns = (row, 1000 + row, count, row, zlib.crc32(data), data)
+            columns = (row, 1_700_000_000_000 + row, count, row, zlib.crc32(data), data)
             db.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?, ?)", columns)
         db.execute("INSERT INTO staged VALUES (NULL, 'press', 1, ?)", chunk_of(values[-1])[:1])
         db.execute("INSERT INTO layouts VALUES (1, NULL, ?)", (LAYOUT,))
@@ -117,15 +117,16 @@ async def test_a_full_disk_at_any_write_stops_the_start_and_the_next_one_goes_on
     assert allowed > 3
 
 
+@pytest.mark.parametrize(("rows", "width"), [(8000, 1000), (40_000, 1)])
 @in_virtual_time
-async def test_the_upgrade_needs_little_more_room_than_the_store_has(tmp_path):
+async def test_the_upgrade_needs_little_more_room_than_the_store_has(tmp_path, rows, width):
     def size():
         return sum(path.stat().st_size for path in tmp_path.rglob("*"))
 
-    values, sizes = make_format_1(tmp_path, rows=8000), []
+    values, sizes = make_format_1(tmp_path, rows, width=width), []
     before = size()
     upgrade_calling(tmp_path, lambda: sizes.append(size()))
-    assert max(sizes) < 1.1 * before
+    assert max(sizes) < before + 1_000_000
     assert size() < before
     assert_is_whole(tmp_path, values)
 

@@ -53,6 +53,17 @@ async def test_a_renamed_output_takes_over_the_backlog_of_an_output_and_of_no_re
 
 
 @in_virtual_time
+async def test_a_rename_to_the_name_of_a_removed_output_keeps_the_backlog(tmp_path):
+    with opened(tmp_path) as store:
+        store.cursors.use(["plant", "archive"])
+        fill(store, range(10))
+        store.cursors["archive"].advance(10)
+        store.cursors.use(["plant"])
+        store.cursors.use(["archive"])
+        assert store.cursors["archive"].done == 0
+
+
+@in_virtual_time
 async def test_max_size_counts_exactly_the_undelivered_values_that_it_removes(tmp_path):
     values = [f"{n:01000}" for n in range(2000)]
     with opened(tmp_path, segment_bytes=30_000) as store:
@@ -85,7 +96,7 @@ async def test_a_full_disk_costs_delivered_rows_and_no_others(tmp_path, monkeypa
         for n in range(40, 80):
             fill(store, [n])
             await retention_of(store).make_room()
-            store.retry(delivered=20)
+            store.retry()
             errors.append(bool(store.error))
         assert not errors[0]
         assert errors[-1]
