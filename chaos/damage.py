@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def _segments(data_dir: Path) -> list[Path]:
-    return sorted((data_dir / "log").glob("*.seg"))
+    return sorted((data_dir / "store-log").glob("*.seg"))
 
 
 def _pick_file(data_dir: Path, chance: random.Random) -> Path:

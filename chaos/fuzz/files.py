@@ -82,7 +82,7 @@ async def _drain(folder: Path) -> None:
 def _store_file(seed: bytes) -> None:
     chance, folder = Random(seed), Path(tempfile.mkdtemp(prefix="umhpy-fuzz-"))
     try:
-        (folder / "log").mkdir()
+        (folder / "store-log").mkdir()
         for name, data in _files().items():
             (folder / name).write_bytes(data)
         chance.choice([damage.truncate, *[damage.corrupt] * 4])(folder, chance)

@@ -28,7 +28,7 @@ class Opened(NamedTuple):
 
 def open_files(data_dir: Path, lock: LockFile) -> Opened:
     """Raises CannotOpen."""
-    path, folder = data_dir / "store.db", data_dir / "log"
+    path, folder = data_dir / "store.db", data_dir / "store-log"
     # Someone who removes store.db wants a new store, so its old values are not counted as lost.
     mark = lock.last_mark if path.exists() else None
     try:

@@ -35,7 +35,7 @@ def store_of(gateway):
 
 def frames_of(gateway):
     """The frames of a log that has only one segment so far."""
-    for path in (gateway.folder / "data" / "log").glob("0000000001-*.seg"):
+    for path in (gateway.folder / "data" / "store-log").glob("0000000001-*.seg"):
         if data := path.read_bytes():
             yield from frames.scan(data[: frames.KEY_BYTES], 1, data)
 
@@ -162,7 +162,10 @@ def test_at_the_size_cap_the_oldest_goes_and_that_is_counted(gateway, plc, idle_
     gateway.wait_for("store", "degraded", "undelivered values")
     until(lambda: gateway.values()["n"] > 300, within=60)
     gateway.stop()
-    files = [gateway.folder / "data" / "store.db", *(gateway.folder / "data" / "log").iterdir()]
+    files = [
+        gateway.folder / "data" / "store.db",
+        *(gateway.folder / "data" / "store-log").iterdir(),
+    ]
     assert sum(path.stat().st_size for path in files) < 1_300_000
 
     plc.stop()
@@ -194,7 +197,7 @@ def test_keep_removes_delivered_data_and_no_other(gateway, plc, idle_broker):
 def test_a_damaged_row_is_counted_and_never_sent(gateway, plc, idle_broker):
     fill_backlog(gateway, plc, idle_broker)
     fourth = [frame for frame in frames_of(gateway) if frame.kind == frames.ROW][3]
-    (segment,) = (gateway.folder / "data" / "log").glob("*.seg")
+    (segment,) = (gateway.folder / "data" / "store-log").glob("*.seg")
     with segment.open("r+b") as file:
         file.seek(fourth.end - 2)
         file.write(b"\x7e")
@@ -219,7 +222,7 @@ def test_a_damaged_store_is_moved_aside_and_values_flow(gateway, plc, broker):
     gateway.green()
 
 
-@pytest.mark.parametrize("name", ["store.db", "store.db-wal", "log", ""])
+@pytest.mark.parametrize("name", ["store.db", "store.db-wal", "store-log", ""])
 def test_a_store_that_is_removed_in_use_is_shown_and_still_delivers(
     gateway, plc, idle_broker, name
 ):

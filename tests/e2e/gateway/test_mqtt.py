@@ -236,7 +236,8 @@ def test_a_wrong_password_is_named_and_never_shown(gateway, plc, idle_broker):
     gateway.wait_for("outputs/plant", "degraded", "refused the connection: not authorized")
     gateway.config["outputs"]["plant"]["password"] = "${RIGHT}"
     gateway.write().green().stop()
-    kept = b"".join(path.read_bytes() for path in (gateway.folder / "data").iterdir())
+    files = [path for path in (gateway.folder / "data").rglob("*") if path.is_file()]
+    kept = b"".join(path.read_bytes() for path in files)
     for secret in gateway.env.values():
         assert secret not in gateway.log() + str(broker.retained())
         assert secret.encode() not in kept

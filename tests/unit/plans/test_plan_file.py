@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from harness.configs import REGISTRY, loaded
 from umhpy._config.problems import BadConfig
-from umhpy._config.substitution import Segment
+from umhpy._config.substitution import TextPart
 from umhpy._plans import steps
 from umhpy._plans.file import reader, shell
 
@@ -172,9 +172,9 @@ LINES = [
 @given(st.text(st.sampled_from("'\"`$(){}\\;&|*? \n\t#!-aü"), max_size=12))
 def test_however_a_line_quotes_a_variable_the_shell_gets_the_value_as_one_word(value):
     first, *rest = "\necho\n".join(LINES).split("@")
-    segments = [Segment(first, False)]
+    segments = [TextPart(first, False)]
     for text in rest:
-        segments += [Segment(value, True), Segment(text, False)]
+        segments += [TextPart(value, True), TextPart(text, False)]
     line, environment = shell.line_and_environment(segments)
     printed = subprocess.check_output(
         ["/bin/sh", "-c", line], env=os.environ | environment

@@ -59,7 +59,7 @@ def read(store, after=0):
 
 
 def segments(folder):
-    return sorted((folder / "log").glob("*.seg"))
+    return sorted((folder / "store-log").glob("*.seg"))
 
 
 def as_after_a_kill(folder, copy):

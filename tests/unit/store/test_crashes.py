@@ -81,7 +81,7 @@ async def test_a_missing_segment_is_counted_and_the_others_are_read(tmp_path):
 async def test_a_log_that_is_removed_in_use_is_a_loss_only_with_a_backlog(tmp_path, delivered):
     with opened(tmp_path) as store:
         fill(store, range(40))
-        shutil.rmtree(tmp_path / "log")
+        shutil.rmtree(tmp_path / "store-log")
         store.cursors["plant"].advance(delivered)
         assert "was removed" in store.fault()
     with opened(tmp_path) as store:
