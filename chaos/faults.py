@@ -133,7 +133,7 @@ async def _fill_disk(injection: Injection) -> bool:
 
     def is_reported() -> bool:
         disk.fill()
-        return "disk is full" in gateway.reason("store")
+        return "cannot write" in gateway.reason("store")
 
     with disk.full():
         was_reported = await until(is_reported, _EFFECT_TIMEOUT)

@@ -52,7 +52,7 @@ class Gateway:
             f"{folder}/umhpy.yaml",
         ]
         self._is_kept_down = False
-        self._dropped, self._aside, self._store_seen_at = 0, "", 0.0
+        self._dropped, self._damaged_file, self._store_seen_at = 0, "", 0.0
         self._env = os.environ | self._install_clock(folder) | self._install_task_counter(folder)
         self.shift_clock(0)
 
@@ -69,7 +69,7 @@ class Gateway:
     def _install_task_counter(folder: Path) -> dict[str, str]:
         (about := folder / "task_counter-1.dist-info").mkdir()
         (about / "METADATA").write_text("Metadata-Version: 2.1\nName: task_counter\nVersion: 1\n")
-        (about / "entry_points.txt").write_text("[umhpy]\ncensus = chaos.task_counter\n")
+        (about / "entry_points.txt").write_text("[umhpy]\ntask_counter = chaos.task_counter\n")
         return {"PYTHONPATH": f"{folder}:{_HERE.parent}"}
 
     def shift_clock(self, seconds: int) -> None:
@@ -184,15 +184,15 @@ class Gateway:
 
     def _note_losses(self, asked_at: float) -> None:
         reason = self.reason("store")
-        aside = re.search(r"remove (\S+) to clear this", reason)
+        damaged = re.search(r"remove (\S+) to clear this", reason)
         dropped = re.search(r"has dropped ([\d,]+) undelivered", reason)
         total = int(dropped[1].replace(",", "")) if dropped else 0
-        if (aside and aside[1] != self._aside) or (total and total != self._dropped):
+        if (damaged and damaged[1] != self._damaged_file) or (total and total != self._dropped):
             self._ledger.losses_shown.append(Span(self._store_seen_at, now()))
-        if aside:
-            self._aside = aside[1]
+        if damaged:
+            self._damaged_file = damaged[1]
             # An operator would remove the damaged file, as the reason says.
-            for path in self._disk.path.glob(f"{Path(aside[1]).name}*"):
-                path.unlink()
+            for path in filter(Path.is_file, self._disk.path.glob(f"{Path(damaged[1]).name}*")):
+                path.unlink(missing_ok=True)
         elif dropped or self.is_green("store"):
             self._dropped, self._store_seen_at = total, asked_at
