@@ -170,7 +170,8 @@ def test_at_the_size_cap_the_oldest_goes_and_that_is_counted(gateway, plc, idle_
 
     plc.stop()
     seen = idle_broker.start().subscribe()
-    gateway.start()
+    # At the same cap, the store might drop more rows while the first ones are being delivered.
+    gateway.start(store={"max_size": "2MB"})
     until(lambda: (seen.last("_quality/n") or "").startswith("bad"))
     values = seen.values("_raw/n")
     assert values == list(range(values[0], values[-1] + 1))
