@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import time
 import uuid
@@ -60,10 +61,15 @@ class OutputHarness:
 
     def run(self, check: Callable[[Self], Awaitable[None]]) -> None:
         """Raises Violation. Unlike `asyncio.run`, it does not wait for a task that will not end."""
+        # A full garbage collection of a large test process would be blamed on the output.
+        was_collecting = gc.isenabled()
+        gc.disable()
         with contextlib.closing(asyncio.new_event_loop()) as loop:
             try:
                 loop.run_until_complete(check(self))
             finally:
+                if was_collecting:
+                    gc.enable()
                 if tasks := asyncio.all_tasks(loop):
                     for task in tasks:
                         task.cancel()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import threading
 import time
 from dataclasses import replace
@@ -194,6 +195,18 @@ def test_a_blocking_output_with_an_async_method_is_refused_where_it_is_defined()
         class Mixed(BlockingOutput):
             async def write(self, batches):
                 pass
+
+
+def test_the_time_of_a_garbage_collection_is_not_blamed_on_the_output():
+    collecting = []
+
+    class Watches(ExactlyOnce):
+        def store(self, samples):
+            collecting.append(gc.isenabled())
+            super().store(samples)
+
+    check(Watches, only=["values"])
+    assert (collecting, gc.isenabled()) == ([False], True)
 
 
 def test_wrong_arguments_are_refused():
