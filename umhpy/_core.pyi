@@ -174,7 +174,8 @@ class Table:
         """Makes these tags bad, or all of the device's."""
     def confirm(self, indexes: Sequence[int], time_ms: int, now: float) -> None: ...
     def announce(self, time_ms: int, values: bool) -> None: ...
-    def adopt(self, earlier: Table, pairs: Sequence[tuple[int, int]]) -> None: ...
+    def adopt(self, earlier: Table, indexes: Sequence[int | None]) -> None:
+        """`indexes` has the place here of each tag of `earlier`, if its state is taken over."""
     def take(self) -> tuple[bytes, int] | None:
         """What is new for the store, and how many values that holds."""
     def counts(self, *, with_computed: bool = False) -> QualityCounts: ...
@@ -476,6 +477,8 @@ class Renderer:
         has_batches: bool,
     ) -> None:
         """Each tag is a name, contract, unit and whether to render its quality, or else None."""
+    def add_whole_schema(self, schema_id: int, base: str, bridge: str, tags: str) -> bool:
+        """Takes all tags, from the JSON of a stored schema. False if it cannot read that."""
     def stored_messages(self, row: bytes) -> Messages:
         """Only the row's stored messages. Raises ValueError if the row is damaged."""
     def missing_schemas(self, row: bytes) -> list[int]:

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import compress
+from operator import attrgetter
 
 from umhpy.plugin import DeviceError, Driver, Findings, OutcomeUnknown, TagError, Value, ValueType
 from umhpy.plugins.modbus import exceptions, planner, tag_list, writer
@@ -35,6 +37,7 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
     settings_model = ModbusSettings
     tag_model = ModbusTag
     tag_list_columns = tag_list.COLUMNS
+    ignores_tag_names = True
     overload_advice = "lengthen intervals, raise the baud rate, or merge requests with max_gap"
     verify_advice = "lower max_block until they agree"
     browse_model = BrowseOptions
@@ -49,9 +52,9 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
         # This may import pymodbus, which would hold up the event loop if it were left for later.
         framing_for(tags.settings)
         problems = planner.check(tags)
-        for name, tag in tags.items():
+        for name, tag in compress(tags.items(), map(attrgetter("write"), tags.values())):
             try:
-                if tag.write and name not in problems:
+                if name not in problems:
                     writer.check(locate(tag, tags.settings), tags.settings)
             except ValueError as error:
                 problems[name] = str(error)

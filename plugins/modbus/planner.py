@@ -111,14 +111,15 @@ def _alike(tags: ModbusTags) -> Iterable[tuple[ModbusTag, list[str]]]:
 
 
 def check(tags: ModbusTags) -> dict[str, str]:
-    problems: dict[str, str] = {}
-    settings, groups = tags.settings, _alike(tags)
+    # Rows that have the same keys share one object, which is checked under one of its names.
+    settings, names = tags.settings, dict(zip(map(id, tags.values()), tags, strict=True))
+    causes: dict[int, str] = {}
     modicon = settings.addressing == "modicon"
-    has_six_digits = modicon and any(_bare_digits(tag) == 6 for tag, _ in groups)
-    for tag, names in groups:
+    has_six_digits = modicon and any(_bare_digits(tags[name]) == 6 for name in names.values())
+    for key, name in names.items():
         try:
-            value = locate(tag, settings)
-            span = needs(tags, names[0]).span if value.is_apart else value.span
+            value = locate(tag := tags[name], settings)
+            span = needs(tags, name).span if value.is_apart else value.span
             count = span.end - span.start
             if count > 1 and count > (most := limit(settings, span.table, span.width)):
                 raise ValueError(
@@ -132,8 +133,10 @@ def check(tags: ModbusTags) -> dict[str, str]:
             if value.type.endswith("m10k"):
                 _refuse_unknown_order(tag, settings)
         except ValueError as error:
-            problems |= dict.fromkeys(names, str(error))
-    return problems
+            causes[key] = str(error)
+    if not causes:
+        return {}
+    return {name: causes[id(tag)] for name, tag in tags.items() if id(tag) in causes}
 
 
 def _refuse_other_unit(tag: ModbusTag, settings: ModbusSettings) -> None:

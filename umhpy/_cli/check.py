@@ -6,11 +6,11 @@ import gc
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from umhpy._cli import DEFAULT_CONFIG, traffic
 from umhpy._cli.errors import BadInput
-from umhpy._cli.terminal import paint, records
+from umhpy._cli.terminal import as_columns, headed, paint, records
 from umhpy._config.files import Files
 from umhpy._config.load import load
 from umhpy._config.problems import BadConfig, Place, Problem
@@ -29,6 +29,24 @@ from umhpy._util.text import count, register_secrets, sanitize
 
 # Devices take time to answer, so a line that is this full on paper is too full in practice.
 _TIGHT = 0.7
+
+
+class _TagRows(NamedTuple):
+    """The tags of a device. Equal tags share their details."""
+
+    names: list[str]
+    details: list[dict[str, Any]]
+    topics: list[str]
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return [
+            {"name": name, **rest, "topic": topic} for name, rest, topic in zip(*self, strict=True)
+        ]
+
+    def as_text(self, indent: str) -> list[str]:
+        return headed(
+            {"name": self.names, **as_columns(self.details), "topic": self.topics}, indent
+        )
 
 
 def loaded(path: Path, *, as_json: bool, whole: bool = False) -> Config:
@@ -85,7 +103,7 @@ def _check(arguments: argparse.Namespace) -> int:
             advice[bridge["endpoint"]] = spec.driver.overload_advice
     links = [{"endpoint": name, "load": round(n, 4), "fits": n <= 1} for name, n in loads.items()]
     notes = list(dict.fromkeys(str(n) for spec in config.bridges.values() for n in spec.notes))
-    topics = [row["topic"] for bridge in bridges for row in bridge["tags"] + bridge["computed"]]
+    topics = [topic for spec in config.bridges.values() for topic in spec.topics]
     estimates = {name: estimate(output, config) for name, output in config.outputs.items()}
     of_records = [record["topic"] for bridge in bridges for record in bridge["records"]]
     notes += [
@@ -96,7 +114,7 @@ def _check(arguments: argparse.Namespace) -> int:
         found = {
             "ok": True,
             "outputs": list(config.outputs),
-            "bridges": bridges,
+            "bridges": [bridge | {"tags": bridge["tags"].as_json()} for bridge in bridges],
             "links": links,
             "notes": notes,
             "warnings": [*map(str, config.warnings)],
@@ -111,9 +129,9 @@ def _check(arguments: argparse.Namespace) -> int:
         requests = [
             {**request, "interval": f"{request['interval']:g} s"} for request in bridge["requests"]
         ]
-        for part in (bridge["tags"], requests, bridge["computed"], bridge["records"]):
-            if part:
-                print("\n".join([*records(part, "  "), ""]))
+        others = (records(part, "  ") for part in (requests, bridge["computed"], bridge["records"]))
+        for lines in filter(None, (bridge["tags"].as_text("  "), *others)):
+            print("\n".join([*lines, ""]))
     for note in notes:
         print(f"{paint('note', 'yellow')}: {note}")
     print_warnings(config.warnings)
@@ -153,18 +171,18 @@ def _bridge(spec: BridgeSpec) -> dict[str, Any]:
             requests.append({"request": request, "tags": len(call), "interval": interval})
             load += call.duration / interval
             call_of |= dict.fromkeys(call, call)
-    describe, base, contract = spec.driver.describe, spec.base, spec.contract
-    tags = [
-        {
-            "name": name,
-            **describe(call_of[name], name),
+
+    def details(name: str) -> dict[str, Any]:
+        tag = spec.tags[name]
+        return {
+            **spec.driver.describe(call_of[name], name),
             "conversion": _conversion(tag),
             "unit": tag.unit,
             "write": tag.write.mode if tag.write else "",
-            "topic": topic_of(base, tag.contract or contract, name),
         }
-        for name, tag in spec.device_tags.items()
-    ]
+
+    names = list(spec.device_tags)
+    tags = _TagRows(names, spec.for_device_tags(details), spec.topics[: len(names)])
     return {
         "name": spec.name,
         "protocol": spec.protocol,

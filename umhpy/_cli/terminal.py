@@ -49,13 +49,21 @@ def _side_by_side(columns: Iterable[Iterable[object]], indent: str) -> list[str]
 
 def records(entries: Sequence[dict[str, Any]], indent: str = "") -> list[str]:
     """A table with a heading, and a column for each key that any entry fills."""
-    keys = list(dict.fromkeys(chain.from_iterable(entries)))
-    blank = dict.fromkeys(keys, "")
-    # The cells of all rows, one row after another.
-    flat = list(chain.from_iterable(map(dict.values, map(blank.__or__, entries))))
+    return headed(as_columns(entries), indent)
+
+
+def as_columns(entries: Sequence[dict[str, Any]]) -> dict[str, Sequence[Any]]:
+    """The cells below each key that any entry has."""
+    keys = dict.fromkeys(
+        chain.from_iterable(dict(zip(map(id, entries), entries, strict=True)).values())
+    )
+    return {key: list(map(dict.get, entries, repeat(key), repeat(""))) for key in keys}
+
+
+def headed(cells_by_key: Mapping[str, Sequence[Any]], indent: str = "") -> list[str]:
+    """A table with a heading. It leaves out the columns that are empty."""
     columns = []
-    for position, key in enumerate(keys):
-        cells = flat[position :: len(keys)]
+    for key, cells in cells_by_key.items():
         if None in cells:
             cells = ["" if cell is None else cell for cell in cells]
         if cells.count("") < len(cells):

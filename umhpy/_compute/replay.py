@@ -125,7 +125,7 @@ class Replay:
         table = _core.Table(0, [_AS_STORED] * len(schema.tags), spec.read.heartbeat, True)
         if old := self._inputs.get(spec.name):
             kept = index_of.keys() & old.index_of.keys()
-            table.adopt(old.table, [(index_of[name], old.index_of[name]) for name in kept])
+            table.adopt(old.table, [index_of[n] if n in kept else None for n in old.index_of])
         self._inputs[spec.name] = _Inputs(schema_id, index_of, table)
         assert self._config.program
         if spec.name in self._config.program.listing_bridges:

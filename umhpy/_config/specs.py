@@ -1,12 +1,14 @@
 """A config that has passed every check. A part that has not changed stays the same object."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
+from umhpy._config.bulk import having, once_per_object
 from umhpy._config.data_model import DataModel, ModelField
 from umhpy._config.memo import Memo
 from umhpy._config.models import (
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from umhpy._config.program import Program
 
 ROOT = "umh/v1"
+_T = TypeVar("_T")
 
 
 def topic_of(base: str, contract: str, name: str) -> str:
@@ -87,7 +90,9 @@ class BridgeSpec:
 
     @cached_property
     def writable(self) -> dict[str, WriteRule]:
-        return {name: tag.write for name, tag in self.tags.items() if tag.write}
+        return {
+            name: rule for name in having("write", self.tags) if (rule := self.tags[name].write)
+        }
 
     @cached_property
     def groups(self) -> dict[str, list[str]]:
@@ -102,7 +107,7 @@ class BridgeSpec:
     @cached_property
     def intervals(self) -> tuple[float, ...]:
         """The intervals at which its device's tags are polled."""
-        own = {tag.interval for tag in self.device_tags.values()}
+        own = set(map(attrgetter("interval"), self.device_tags.values()))
         return tuple({interval or self.read.interval for interval in own})
 
     @cached_property
@@ -133,14 +138,21 @@ class BridgeSpec:
             return self.computed[name].type
         return published_type(self.driver, self.whole(), name)
 
+    def for_device_tags(self, work: Callable[[str], _T]) -> list[_T]:
+        """The result for each of their names. `work` may use the name only to ask the driver."""
+        if self.driver.ignores_tag_names:
+            return once_per_object(work, self.device_tags)
+        return [work(name) for name in self.device_tags]
+
     def model_field(self, name: str) -> ModelField | None:
         return self.model.fields.get(name) if self.model else None
 
     def topic(self, name: str) -> str:
         return topic_of(self.base, self.tags[name].contract or self.contract, name)
 
+    @cached_property
     def topics(self) -> list[str]:
-        """The topic of each tag, in order."""
+        """The topic of each tag, in order. They take much memory, so a gateway uses `topic`."""
         base, contract = self.base, self.contract
         return [topic_of(base, tag.contract or contract, name) for name, tag in self.tags.items()]
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from umhpy._config.bulk import having
 from umhpy._plugin.data import PublishedType
 from umhpy._plugin.driver import Driver, Tags
 from umhpy._plugin.tag import common_key, scaling
@@ -43,8 +44,8 @@ def published_type(
 
 def problems(driver: type[Driver[Any, Any]], tags: Tags[Any, Any]) -> Iterator[tuple[str, str]]:
     """The tags whose keys do not fit the type that they have on the device."""
-    for name, tag in tags.bridge.items():
-        is_inverted = tag.invert and common_key(tag, "invert")
+    for name in having("invert", tags.bridge):
+        is_inverted = common_key(tags.bridge[name], "invert")
         if is_inverted and _device_type(driver, tags, name) not in ("boolean", None):
             yield name, "only a bool can be inverted"
 

@@ -55,6 +55,11 @@ def _inline_tags(bridge: Map, path: str) -> Iterator[_InlineTag]:
             yield _InlineTag(name, keys, tags.place_of(name), f"{path}.tags.{name}")
 
 
+def _copy(keys: object) -> object:
+    """A driver's validator may change the keys that it is given."""
+    return dict(keys) if isinstance(keys, dict) else keys
+
+
 def _may_be_array(keys: object) -> bool:
     """An array that is written in another way is counted later, when it is expanded."""
     return isinstance(keys, dict) and (
@@ -96,7 +101,8 @@ class TagCollector:
         self._digests: dict[str, str] = {}
         # By the id and place of a `tags_file`. Its value is kept, so that no other gets that id.
         self._used: dict[tuple[int, Place], tuple[object, list[ListUse]]] = {}
-        self._use_validator = Validator()
+        # Its problems are reported in another way.
+        self._quiet_validator = Validator()
         # Similar devices have equal tags. Sharing one object saves most of the time and memory.
         self._validated: dict[_TagKey, Tag] = {}
         # Bridges of one template have the very same `tags`, and several may name the same lists.
@@ -124,7 +130,7 @@ class TagCollector:
             return []
         given = bridge["tags_file"]
         if (key := (id(given), bridge.place_of("tags_file"))) not in self._used:
-            self._used[key] = given, tags_file.uses(bridge, self._files, self._use_validator)
+            self._used[key] = given, tags_file.uses(bridge, self._files, self._quiet_validator)
         return self._used[key][1]
 
     def keep(self, path: str) -> dict[_TagKey, Tag]:
@@ -165,7 +171,11 @@ class TagCollector:
         sizes: dict[_ListKey, int] = {}
         for key in filter(self._lists.__contains__, uses):
             if key not in sizes:
-                sizes[key] = self._count(key[1], self._lists[key].tags, validator, total)
+                listed = self._lists[key]
+                if any(map(_may_be_array, listed.keys)):
+                    sizes[key] = self._count(key[1], listed.tags, validator, total)
+                else:
+                    sizes[key] = len(listed.names)
             total.add(sizes[key], Place(self._files.shown(key[0].name)))
 
     def _count(
@@ -215,7 +225,7 @@ class TagCollector:
         source = file.source
         listed = TagList(file.sheet(), source, use, driver.tag_model.model_fields)
         self._validator.add_all(listed.problems)
-        if not (listed.tags or listed.problems):
+        if not (listed.names or listed.problems):
             self._validator.add_error(Place(source.file, 1), "", listed.why_empty)
         return listed
 
@@ -267,7 +277,9 @@ class TagCollector:
         else:
             before = len(problems)
             self._validated.update(self.keep(path))
-            named = self._named(driver.tag_model, _entries(bridge, path, lists))
+            named = self._named_in_bulk(driver.tag_model, bridge, lists) or self._named(
+                driver.tag_model, _entries(bridge, path, lists)
+            )
             if len(problems) == before:
                 self._collected[same] = named
         if len(named.tags) <= _LARGE_BRIDGE or may_name_files(driver.tag_model):
@@ -293,6 +305,62 @@ class TagCollector:
                 self._validator.add_all([*listed.conflicts(connection), *problems])
                 warnings += missing
         return notes, warnings
+
+    def _named_in_bulk(
+        self, model: type[Tag], bridge: Map, lists: "list[TagList]"
+    ) -> _Named | None:
+        """Gives what `_named` gives, but faster. It is None if there is a problem or an array."""
+        sources: list[tuple[list[str], list[Any], Iterable[int]]] = []
+        if isinstance(own := bridge.get("tags"), Map):
+            keys = [{"address": each} if isinstance(each, str) else each for each in own.values()]
+            sources.append((list(own), keys, range(len(own))))
+        sources += ((listed.names, listed.keys, listed.positions) for listed in lists)
+        count = sum(len(shown) for shown, _, _ in sources)
+        if count > self._total.remaining or may_name_files(model) or _are_renamed(lists):
+            return None
+        named = _Named({}, {}, {})
+        for shown, keys, positions in sources:
+            if (tags := self._single_tags(model, keys, bridge.place, named.by_keys)) is None:
+                return None
+            mapped = shown
+            if not names.are_plain(shown):
+                try:
+                    mapped = [names.mapped(name) for name in shown]
+                except ValueError:
+                    return None
+                named.originals.update(p for p in zip(mapped, shown, strict=True) if p[0] != p[1])
+            named.tags.update(zip(mapped, map(tags.__getitem__, positions), strict=True))
+        if len(named.tags) < count:
+            return None
+        self._total.remaining -= count
+        return named
+
+    def _single_tags(
+        self, model: type[Tag], all_keys: list[Any], place: Place, by_keys: dict[_TagKey, Tag]
+    ) -> list[Tag] | None:
+        """Adds the tags to `by_keys`. It is None unless each is valid, and none is an array."""
+        tags, validator = [], self._quiet_validator
+        for keys in all_keys:
+            key, tag = self._known(model, keys)
+            if not tag:
+                validator.problems.clear()
+                if not (tag := validator.validate(model, _copy(keys), place, "")):
+                    return None
+                self._validated[key] = tag
+            if tag.elements():
+                return None
+            by_keys[key] = tag
+            tags.append(tag)
+        return tags
+
+    def _known(self, model: type[Tag], keys: Any) -> tuple[_TagKey, Tag | None]:
+        """The key of `_validated` for a tag's keys, and what it has there."""
+        try:
+            key: _TagKey = (model, *keys, *keys.values())
+            return key, self._validated.get(key)
+        except (TypeError, AttributeError):
+            key = (model, repr(keys))
+            return key, self._validated.get(key)
 
     def _named(self, model: type[Tag], entries: "Iterable[_InlineTag | ListedTag]") -> _Named:
         """Validates the entries, expands the arrays among them, and maps their names."""
@@ -351,26 +419,24 @@ class TagCollector:
         by_keys: dict[_TagKey, Tag],
     ) -> Tag | None:
         """Adds the tag to `by_keys`, if it is valid."""
-        keys = entry.keys
-        try:
-            key: _TagKey = (model, *keys, *keys.values())
-            if tag := by_keys.get(key):
-                return tag
-        except (TypeError, AttributeError):
-            key = (model, repr(keys))
-        if not (tag := self._validated.get(key)):
+        key, tag = self._known(model, entry.keys)
+        if not tag:
             where: str | Callable[[str], str] = (
                 entry.path if isinstance(entry, _InlineTag) else entry.where
             )
-            tag = validator.validate(model, keys, entry.place, where)
+            tag = validator.validate(model, entry.keys, entry.place, where)
         if tag:
             self._validated[key] = by_keys[key] = tag
         return tag
 
 
+def _are_renamed(lists: "list[TagList]") -> bool:
+    return any(listed.is_numbered or listed.has_references for listed in lists)
+
+
 def _entries(bridge: Map, path: str, lists: "list[TagList]") -> "Iterator[_InlineTag | ListedTag]":
     tags = [listed.tags for listed in lists]
-    if any(listed.is_numbered or listed.has_references for listed in lists):
+    if _are_renamed(lists):
         from umhpy._config.tag_list.numbering import numbered
 
         tags = numbered(lists, (tag.name for tag in _inline_tags(bridge, path)))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from umhpy._config.bulk import having
 from umhpy._plugin.driver import Driver, Tags
 from umhpy._plugin.encoding import checked, encoded, typed
 from umhpy._plugin.errors import TagError
@@ -10,10 +11,9 @@ from umhpy._util.capabilities import overrides
 
 
 def problems(driver: type[Driver[Any, Any]], tags: Tags[Any, Any]) -> Iterator[tuple[str, str]]:
-    for name, tag in tags.items():
+    for name in having("write", tags):
         try:
-            if tag.write:
-                _check(driver, tags, name)
+            _check(driver, tags, name)
         except ValueError as error:
             yield name, str(error)
 

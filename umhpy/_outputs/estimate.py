@@ -50,7 +50,7 @@ _Wanted = list[tuple[BridgeSpec, dict[str, str]]]
 def estimate(output: OutputSpec, config: Config) -> Estimate:
     """It leaves out what follows from events: changes of state, records and writes."""
     is_wanted = topic_matcher(output.settings.include, output.settings.exclude)
-    active = {bridge: bridge.topics() for bridge in config.bridges.values() if bridge.active}
+    active = {bridge: bridge.topics for bridge in config.bridges.values() if bridge.active}
     bridges = [
         (bridge, dict(compress(zip(bridge.tags, topics, strict=True), map(is_wanted, topics))))
         for bridge, topics in active.items()

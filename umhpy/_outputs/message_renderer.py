@@ -21,6 +21,8 @@ from umhpy._store.tag_schema import TAGS_AT_ONCE, TagSchema
 # Delivery sends a row in parts: small enough for a slow line, and large enough to be cheap.
 PART_MESSAGES = 256
 PART_BYTES = 64 << 10
+# The core reads a schema of this size in about 30 ms.
+_CHARACTERS_IN_ONE_STEP = 8 << 20
 
 #: A tag's name, contract and unit, and whether it has a `_quality` topic. None leaves it out.
 _Route = tuple[str, str, str, bool] | None
@@ -122,7 +124,9 @@ class MessageRenderer:
         return has_more
 
     def _load(self, schema_id: int) -> Iterator[bool]:
-        schema, stored = TagSchema.load_lazily(schema_text(self._store, schema_id))
+        schema, stored = TagSchema.load_lazily(text := schema_text(self._store, schema_id))
+        if self._wants_all and not self._aggregates and self._add_whole(schema_id, schema, text):
+            return
         tags: list[_Route] = []
         while part := list(islice(stored, TAGS_AT_ONCE)):
             tags += self._routes(schema.base, part)
@@ -132,6 +136,13 @@ class MessageRenderer:
             tags += self._aggregate_tags(schema, tags)
         has_batches = self._is_allowed(f"{schema.base}/_batch/{schema.bridge}")
         self._renderer.add_schema(schema_id, schema.base, schema.bridge, tags, has_batches)
+
+    def _add_whole(self, schema_id: int, schema: TagSchema, text: str) -> bool:
+        """Has the core read the tags, which makes no Python object for each."""
+        if len(text) > _CHARACTERS_IN_ONE_STEP or not (found := TagSchema.find_tags(text)):
+            return False
+        tags = text[found[0] - len("[") : found[1] + len("]")]
+        return self._renderer.add_whole_schema(schema_id, schema.base, schema.bridge, tags)
 
     def _routes(self, base: str, stored: list[list[Any]]) -> list[_Route]:
         return [

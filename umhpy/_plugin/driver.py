@@ -209,6 +209,9 @@ class DriverBase(ABC, Generic[SettingsT, TagT]):
     #: True if the device cannot be asked, and only sends. Formulas, records and followers then take
     #: a tag's last value, however old, until the driver makes the tag bad.
     is_send_only: ClassVar[bool] = False
+    #: True if `describe` and `value_type` give the same for all tags with the same keys, whatever
+    #: their names. They are then asked about only one of those.
+    ignores_tag_names: ClassVar[bool] = False
     #: What `umhpy check` advises when the planned requests do not fit on the link.
     overload_advice: ClassVar[str] = "lengthen the intervals, or read fewer tags"
     #: What `umhpy read --verify` advises when `read` and `read_singly` disagree.

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 MAX_LENGTH = 500
 _PLAIN = re.compile(r"[A-Za-z0-9_-]++(?:\.[A-Za-z0-9_-]++)*+")
@@ -29,6 +30,11 @@ def _segment(text: str) -> str:
 def is_plain(name: str) -> bool:
     """Whether the name is mapped to itself."""
     return len(name) <= MAX_LENGTH and _PLAIN.fullmatch(name) is not None
+
+
+def are_plain(names: Sequence[str]) -> bool:
+    """`is_plain` for many names at once. It is False for none."""
+    return _PLAIN.fullmatch(".".join(names)) is not None and max(map(len, names)) <= MAX_LENGTH
 
 
 def mapped(name: str) -> str:

@@ -4,9 +4,10 @@ A stored schema never changes. A change to the bridge's tags is stored as a new 
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from operator import itemgetter
+from json.encoder import encode_basestring_ascii as _quoted
+from operator import add, itemgetter
 from typing import Any, NamedTuple, Self
 
 from umhpy._plugin.data import PublishedType
@@ -29,6 +30,12 @@ class StoredTag(NamedTuple):
     description: str = ""
 
 
+def details(contract: str, unit: str, kind: PublishedType | None, description: str) -> str:
+    """What follows a tag's name in the text of a schema."""
+    shown = "null" if kind is None else _quoted(kind)
+    return f",{_quoted(contract)},{_quoted(unit)},{shown},{_quoted(description)}]"
+
+
 class TagSchema(NamedTuple):
     bridge: str
     #: The levels of its topics up to the contract.
@@ -39,12 +46,16 @@ class TagSchema(NamedTuple):
     #: The names of the tags that are alarms, whatever their contract.
     alarms: tuple[str, ...] = ()
 
-    def dumps(self, tags: Iterable[Sequence[object]] | None = None) -> str:
-        """`tags` take the place of its own, and need not be held in memory all at once."""
+    def dumps(self) -> str:
+        tags = self.tags
+        return self.dumps_with([tag.name for tag in tags], [details(*tag[1:]) for tag in tags])
+
+    def dumps_with(self, names: Iterable[str], rest: Iterable[str]) -> str:
+        """The text with other tags than its own. `rest` has the `details` for each name."""
         head = {"format": _FORMAT, "bridge": self.bridge, "base": self.base, "model": self.model}
-        rest, parts = iter(self.tags if tags is None else tags), []
-        while part := list(islice(rest, TAGS_AT_ONCE)):
-            parts.append(_to_json(part)[1:-1])
+        tags, parts = map(add, map(_quoted, names), rest), []
+        while part := ",[".join(islice(tags, TAGS_AT_ONCE)):
+            parts.append(f"[{part}")
         alarms = f',"alarms":{_to_json(self.alarms)}' if self.alarms else ""
         return f"{_to_json(head)[:-1]},{_TAGS_KEY}{','.join(parts)}]{alarms}}}"
 
@@ -62,13 +73,21 @@ class TagSchema(NamedTuple):
         while part := [StoredTag(*tag) for tag in islice(tags, size)]:
             yield schema._replace(tags=part)
 
+    @staticmethod
+    def find_tags(text: str) -> tuple[int, int] | None:
+        """Where the first tag begins and the last one ends, in a text of the present format."""
+        if not text.startswith(f'{{"format":{_FORMAT},'):
+            return None
+        # No name before or after the tags has a bracket.
+        start = text.index(_TAGS_KEY) + len(_TAGS_KEY)
+        return start, max(start, text.rfind("]]") + 1)
+
     @classmethod
     def load_lazily(cls, text: str) -> tuple[Self, Iterator[list[Any]]]:
         """The schema without its tags, and the fields of each, which are read as they are used."""
-        if len(text) > _CHARACTERS_AT_ONCE and text.startswith(f'{{"format":{_FORMAT},'):
-            # No name before or after the tags has a bracket.
-            start, end = text.index(_TAGS_KEY) + len(_TAGS_KEY), text.rfind("]]") + 1
-            fields = json.loads(text[:start] + text[max(start, end) :])
+        if found := cls.find_tags(text):
+            start, end = found
+            fields = json.loads(text[:start] + text[end:])
             tags: Iterable[list[Any]] = chain.from_iterable(_lists(text, start, end))
         else:
             fields = json.loads(text)

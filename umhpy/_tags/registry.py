@@ -33,7 +33,7 @@ class Prepared(NamedTuple):
     index_of: dict[str, int]
     #: The bridge as its table had it then, and which tags the new table takes over from that.
     earlier: BridgeSpec | None
-    unchanged: list[tuple[int, int]]
+    unchanged: list[int | None]
 
 
 def _prepare(spec: BridgeSpec, earlier: BridgeSpec | None, old_text: str | None) -> Prepared:

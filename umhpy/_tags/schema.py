@@ -1,13 +1,16 @@
 """Making the schema that is stored with a bridge's values, and comparing it with the last one."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from umhpy._config.specs import BridgeSpec
 from umhpy._config.tag_types import published_type
+from umhpy._plugin.data import PublishedType
 from umhpy._plugin.driver import Driver
-from umhpy._store.tag_schema import TAGS_AT_ONCE, StoredTag, TagSchema
+from umhpy._store.tag_schema import TAGS_AT_ONCE, StoredTag, TagSchema, details
 from umhpy._util.capabilities import overrides
+
+_T = TypeVar("_T")
 
 
 class SchemaChange(NamedTuple):
@@ -27,7 +30,8 @@ def discovers(spec: BridgeSpec | None) -> bool:
 
 
 def schema_of(spec: BridgeSpec) -> TagSchema:
-    return _without_tags(spec)._replace(tags=list(map(StoredTag._make, _tags_of(spec))))
+    each = zip(spec.tags, _details(spec, lambda *fields: fields), strict=True)
+    return _without_tags(spec)._replace(tags=[StoredTag._make((n, *rest)) for n, rest in each])
 
 
 def _without_tags(spec: BridgeSpec) -> TagSchema:
@@ -35,30 +39,33 @@ def _without_tags(spec: BridgeSpec) -> TagSchema:
     return TagSchema(spec.name, spec.base, [], spec.model.name if spec.model else None, alarms)
 
 
-def _tags_of(spec: BridgeSpec) -> Iterator[tuple[str | None, ...]]:
-    """The fields of each `StoredTag`."""
-    driver, driver_tags, contract, computed = (
-        spec.driver,
-        spec.whole(),
-        spec.contract,
-        spec.computed,
-    )
+def _details(
+    spec: BridgeSpec, make: Callable[[str, str, PublishedType | None, str], _T]
+) -> list[_T]:
+    """Calls `make` with the fields of each `StoredTag` that follow its name."""
+    driver, driver_tags, tags, computed = spec.driver, spec.whole(), spec.tags, spec.computed
     fields = spec.model.fields if spec.model else {}
-    for name, tag in spec.tags.items():
+
+    def of(name: str) -> _T:
         if name in fields:
-            kind: str | None = fields[name].type
+            kind: PublishedType | None = fields[name].type
         elif name in computed:
             kind = computed[name].type
         else:
             kind = published_type(driver, driver_tags, name)
-        yield name, tag.contract or contract, tag.unit, kind, tag.description
+        tag = tags[name]
+        return make(tag.contract or spec.contract, tag.unit, kind, tag.description)
+
+    if fields or computed:
+        return [of(name) for name in tags]
+    return spec.for_device_tags(of)
 
 
 def schema_change(
     spec: BridgeSpec | None, old_text: str | None, old: BridgeSpec | None = None
 ) -> SchemaChange:
     """`old` is what `old_text` was made from, if that is known. It saves reading the text."""
-    text = _without_tags(spec).dumps(_tags_of(spec)) if spec else None
+    text = _without_tags(spec).dumps_with(spec.tags, _details(spec, details)) if spec else None
     if text == old_text:
         return SchemaChange(text, old_text, "", [], set())
     if spec and old and _only_adds(old, spec):
@@ -77,4 +84,4 @@ def schema_change(
 def _only_adds(old: BridgeSpec, new: BridgeSpec) -> bool:
     # The schema of a driver that discovers may have more tags than its spec.
     is_comparable = old.base == new.base and not (discovers(old) or discovers(new))
-    return is_comparable and all(name in new.tags for name in old.tags)
+    return is_comparable and old.tags.keys() <= new.tags.keys()

@@ -4,10 +4,12 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import compress, count
 from math import inf
-from operator import attrgetter
+from operator import attrgetter, is_not
 
 from umhpy import _core
+from umhpy._config.bulk import once_per_object
 from umhpy._config.data_model import ModelField
 from umhpy._config.specs import BridgeSpec
 from umhpy._plugin.driver import Value
@@ -23,6 +25,7 @@ _RULE_KEYS = (
 )
 _rule_values = attrgetter(*_RULE_KEYS)
 _DEFAULT_VALUES = tuple(Tag.model_fields[key].default for key in _RULE_KEYS)
+_DEFAULT_RULE = _core.Rule(None, None, 0, None)
 
 
 def compile_table(
@@ -34,13 +37,12 @@ def compile_table(
 
 
 def rules_of(spec: BridgeSpec) -> list[_core.Rule]:
-    rules, default = {}, None
-    for key, tag in {id(tag): tag for tag in spec.tags.values()}.items():
-        if _rule_values(tag) == _DEFAULT_VALUES:
-            rules[key] = default = default or rule_of(tag)
-        else:
-            rules[key] = rule_of(tag)
-    each = [rules[id(tag)] for tag in spec.tags.values()]
+    tags = spec.tags
+
+    def rule(name: str) -> _core.Rule:
+        return _DEFAULT_RULE if _rule_values(tags[name]) == _DEFAULT_VALUES else rule_of(tags[name])
+
+    each = once_per_object(rule, tags)
     for index, name in enumerate(spec.tags if spec.model else ()):
         if field := spec.model_field(name):
             each[index] = rule_of(spec.tags[name], field)
@@ -48,29 +50,25 @@ def rules_of(spec: BridgeSpec) -> list[_core.Rule]:
 
 
 def indexes_of(names: Iterable[str]) -> dict[str, int]:
-    return {name: index for index, name in enumerate(names)}
+    return dict(zip(names, count()))
 
 
 def unchanged_tags(
     old: BridgeSpec, new: BridgeSpec, index_of: Mapping[str, int]
-) -> list[tuple[int, int]]:
-    """The new and the old index of each tag that still gives the same values on the same topic."""
+) -> list[int | None]:
+    """The new index of each old tag, if it still gives the same values on the same topic."""
     if (old.connection, old.base, old.contract) != (new.connection, new.base, new.contract):
         return []
-    is_plain, tags = not (old.model or new.model or old.computed or new.computed), new.tags
-    return [
-        (index_of[name], index)
-        for index, (name, tag) in enumerate(old.tags.items())
+    indexes = list(map(index_of.get, old.tags))
+    doubtful: Iterable[tuple[int, str]] = enumerate(old.tags)
+    if not (old.model or new.model or old.computed or new.computed):
         # Comparing two tags takes long, and most are the same object.
-        if ((other := tags.get(name)) is tag or other == tag)
-        and (
-            is_plain
-            or (
-                new.model_field(name) == old.model_field(name)
-                and new.computed.get(name) == old.computed.get(name)
-            )
-        )
-    ]
+        doubtful = compress(doubtful, map(is_not, map(new.tags.get, old.tags), old.tags.values()))
+    for at, name in doubtful:
+        was = old.tags[name], old.model_field(name), old.computed.get(name)
+        if was != (new.tags.get(name), new.model_field(name), new.computed.get(name)):
+            indexes[at] = None
+    return indexes
 
 
 def rule_of(tag: Tag, field: ModelField | None = None) -> _core.Rule:

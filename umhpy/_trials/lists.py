@@ -122,7 +122,7 @@ def _report(
     else:
         sheet, header = listed.layout
         headings, rows = sheet.header.cells, [row.cells for row in sheet.rows]
-        tags, found_format, notes = len(listed.tags), sheet.format, listed.notes
+        tags, found_format, notes = len(listed.names), sheet.format, listed.notes
         exclusions = _exclusions(listed.tags, header)
         by_number = {row.number: row.cells for row in sheet.rows}
         # A config with a problem has no warnings, but all doubts should show at once.

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde_json::value::RawValue;
+
 use crate::data::log_format::{self, Damaged, Entry, Event, NO_SCHEMA, Record};
 use crate::data::value::{Value, write_int, write_text};
 use crate::encode::messages::{Builder, Messages};
@@ -39,7 +41,7 @@ struct TagRoute {
 }
 
 /// A tag's mapped name, contract and unit, and whether the output takes its `_quality` topic.
-pub type TagEntry = (String, String, String, bool);
+pub type TagEntry<Text = String> = (Text, Text, String, bool);
 
 impl TagRoute {
     fn path(&self) -> Range<usize> {
@@ -52,21 +54,39 @@ impl TagRoute {
 }
 
 impl Route {
+    /// A route for every tag, from the list in a stored schema. Each has five fields there.
+    pub fn for_all(base: &str, bridge: String, json: &str) -> Option<Self> {
+        let tags: Vec<(&str, &str, String, &RawValue, &RawValue)> =
+            serde_json::from_str(json).ok()?;
+        let tags = tags.into_iter().map(|(name, contract, unit, ..)| (name, contract, unit, true));
+        Some(Self::of(base, bridge, tags.map(Some)))
+    }
+
     pub fn new(base: &str, bridge: String, tags: Vec<Option<TagEntry>>) -> Self {
+        Self::of(base, bridge, tags.into_iter())
+    }
+
+    fn of<Text: AsRef<str>>(
+        base: &str,
+        bridge: String,
+        tags: impl Iterator<Item = Option<TagEntry<Text>>>,
+    ) -> Self {
         let mut shared: Arc<str> = Arc::from("");
         let mut names = String::new();
         let mut units = Vec::new();
-        let tags = tags.into_iter().enumerate().map(|(index, tag)| {
+        let tags = tags.enumerate().map(|(index, tag)| {
             let (name, contract, unit, has_quality) = tag?;
+            let (name, contract) = (name.as_ref(), contract.as_ref());
             if !unit.is_empty() {
                 units.resize(index, Arc::default());
                 units.push(unit.into());
             }
-            if *shared != contract {
+            if *shared != *contract {
                 shared = contract.into();
             }
             let (start, len) = (names.len() as u32, name.len() as u32);
-            names.extend([&name.replace('.', "/"), ",\"", &name, "\":"]);
+            names.extend(name.chars().map(|each| if each == '.' { '/' } else { each }));
+            names.extend([",\"", name, "\":"]);
             Some(TagRoute { contract: shared.clone(), start, len, has_quality })
         });
         // `collect` reuses the entries' allocation, which is several times too large.

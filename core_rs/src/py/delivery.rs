@@ -111,6 +111,12 @@ impl Renderer {
         self.renderer.routes.insert(schema_id, route);
     }
 
+    fn add_whole_schema(&mut self, schema_id: u64, base: &str, bridge: String, tags: &str) -> bool {
+        let Some(route) = Route::for_all(base, bridge, tags) else { return false };
+        self.renderer.routes.insert(schema_id, route);
+        true
+    }
+
     fn stored_messages(&self, py: Python, row: &[u8]) -> PyResult<Messages> {
         let is_wanted = |topic: &str| self.wants_stored.bind(py).call1((topic,))?.is_truthy();
         self.renderer.stored_messages(row, is_wanted).map(Messages)

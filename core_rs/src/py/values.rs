@@ -321,9 +321,10 @@ impl Table {
         self.0.announce(time_ms, values);
     }
 
-    fn adopt(&mut self, earlier: &Self, pairs: Vec<(usize, usize)>) {
-        for (index, earlier_index) in pairs {
-            if let Some(state) = earlier.0.states().get(earlier_index) {
+    /// `indexes` has the place here of each tag of `earlier`, if it is taken over.
+    fn adopt(&mut self, earlier: &Self, indexes: Vec<Option<usize>>) {
+        for (index, state) in indexes.into_iter().zip(earlier.0.states()) {
+            if let Some(index) = index {
                 self.0.adopt(index, state.clone());
             }
         }

@@ -119,14 +119,16 @@ def _is_part_of_address(sheet: Sheet, columns: dict[str, SheetColumn]) -> bool:
 
 def in_addresses(addresses: Sequence[str]) -> dict[str, str]:
     """Returns the addresses that the other addresses make ambiguous, each with the reason."""
-    uses = Counter(address for address in addresses if address.endswith(".1"))
+    distinct = dict.fromkeys(addresses)
+    ones = {address for address in distinct if address.endswith(".1")}
+    uses = Counter(filter(ones.__contains__, addresses) if ones else ())
     reasons = {
         address: "is used twice; did a spreadsheet turn .10 into .1? Write .10 or .01"
         for address, count in uses.items()
         if count > 1 and re.fullmatch(r"\d+h?\.1", address)
     }
-    padded = [a for a in addresses if len(a) == 4 and a[0] == "0" and a.isdigit() and int(a) > 9]
-    if padded and any(map(_HEX.fullmatch, addresses)):
+    padded = [a for a in distinct if len(a) == 4 and a[0] == "0" and a.isdigit() and int(a) > 9]
+    if padded and any(map(_HEX.fullmatch, distinct)):
         for address in padded:
             reasons[address] = (
                 f"other addresses are hex, so this one could be hex or decimal; write {address}h "

@@ -1,8 +1,10 @@
 """Reads a sheet, and sorts its rows into tags, problems and notes."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import filterfalse
 from pathlib import PurePath
 from typing import Any
 
@@ -17,10 +19,17 @@ from umhpy._config.tag_list.columns import (
     how_to_ignore,
     how_to_read,
 )
-from umhpy._config.tag_list.rows import FROM_DEFAULTS, BadCell, RowReader
+from umhpy._config.tag_list.rows import FROM_DEFAULTS, BadCell, Keys, RowReader
 from umhpy._config.tag_list.selection import Selection
 from umhpy._config.tag_list.settings_check import check_settings
-from umhpy._config.tag_list.sheets import COMMENT_MARKS, Remark, Sheet, SheetRow, Source
+from umhpy._config.tag_list.sheets import (
+    COMMENT_MARKS,
+    ROWS_AT_ONCE,
+    Remark,
+    Sheet,
+    SheetRow,
+    Source,
+)
 from umhpy._config.tag_list.xlsx import UnreadableCell
 from umhpy._config.tags_file import ListUse, setting
 from umhpy._config.text import detect_encoding
@@ -28,6 +37,7 @@ from umhpy._util.text import count
 
 # Each bridge that uses the list keeps its notes.
 _MAX_NOTES = 200
+_COMMENT_LINES = tuple(f"\n{mark}" for mark in COMMENT_MARKS)
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
 # Words of western languages have few letters with accents in a row.
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|(?:[\x81-\x9f][\x40-\xfc]){3}")
@@ -72,7 +82,12 @@ class TagList:
 
     def __init__(self, sheet: Sheet, source: Source, use: ListUse, keys: Collection[str]) -> None:
         """`keys` are those that a tag can have. Raises BadConfig if a setting does not fit."""
-        self.tags: list[ListedTag] = []
+        #: Each tag's name, and where its keys are in `keys`. Equal rows may share their keys.
+        self.names: list[str] = []
+        self.positions: list[int] = []
+        self.keys: list[Keys] = []
+        self._rows: list[SheetRow] = []
+        self._position_of: dict[tuple[str, ...], int] = {}
         self.problems: list[Problem] = []
         self.notes: list[Problem] = []
         #: What is read in one way, but could be meant in another.
@@ -117,11 +132,15 @@ class TagList:
         self._tag_rows: list[SheetRow] = []
         self._name_at, self._address_at = (self._columns[k].position for k in ("name", "address"))
         is_plain = self._selection.is_everything and not (sheet.remarks or sheet.merged)
-        for row in sheet.rows:
-            if is_plain and self._is_ordinary(row.cells):
-                self._take(row)
-            else:
-                self._read(row)
+        for start in range(0, len(sheet.rows), ROWS_AT_ONCE):
+            rows = sheet.rows[start : start + ROWS_AT_ONCE]
+            if is_plain and self._take_all(rows):
+                continue
+            for row in rows:
+                if is_plain and self._is_ordinary(row.cells):
+                    self._take(row)
+                else:
+                    self._read(row)
         self._check_columns(sheet._replace(rows=self._tag_rows), keys)
         self._check_encoding(source)
         self._report_remarks()
@@ -133,6 +152,13 @@ class TagList:
             self.notes.append(
                 Problem(Place(self._file), f"skipped {count(self._unlisted, 'more row')}")
             )
+
+    @cached_property
+    def tags(self) -> list[ListedTag]:
+        return [
+            ListedTag(name, dict(self.keys[position]), self._file, row, self._reader.headings)
+            for name, position, row in zip(self.names, self.positions, self._rows, strict=True)
+        ]
 
     @property
     def layout(self) -> tuple[Sheet, Header]:
@@ -161,7 +187,7 @@ class TagList:
         """The problems and the warnings that the driver has about keys that the rows lack."""
         problems, warnings, place = [], [], Place(self._file, self._sheet.header.line)
         for key, rule in self._header.rules.items():
-            rows = (tag.keys for tag in self.tags if key not in tag.keys)
+            rows = (each for each in map(self.keys.__getitem__, self.positions) if key not in each)
             try:
                 if warning := rule.check_missing(self._labels, rows, connection):
                     warnings.append(Problem(place, warning))
@@ -226,6 +252,40 @@ class TagList:
             and "\n" not in "".join(cells)
         )
 
+    def _are_ordinary(self, columns: Sequence[Sequence[str]]) -> bool:
+        """`_is_ordinary` for all rows of these columns."""
+        first, names = columns[0], columns[self._name_at]
+        return (
+            all(map(all, (first, names, columns[self._address_at])))
+            and not any(map("\n".join(["", *first]).__contains__, _COMMENT_LINES))
+            and self._sheet.header.cells[self._name_at] not in names
+            and not any("\n" in "".join(cells) for cells in columns)
+        )
+
+    def _take_all(self, rows: list[SheetRow]) -> bool:
+        """Takes the rows column by column, which is faster. It takes none unless all are tags."""
+        cells = [row.cells for row in rows]
+        if {*map(len, cells)} != {self._width}:
+            return False
+        columns, known = list(zip(*cells, strict=True)), self._position_of
+        if not (self._are_ordinary(columns) and (own := self._reader.cells_of_keys(columns))):
+            return False
+        new = dict.fromkeys(filterfalse(known.__contains__, own))
+        cells_of = dict(zip(own, cells, strict=True)) if new else {}
+        try:
+            converted = [self._reader.keys(cells_of[each]) for each in new]
+        except BadCell:
+            return False
+        for each, keys in zip(new, converted, strict=True):
+            del keys["name"]
+            known[each] = len(self.keys)
+            self.keys.append(keys)
+        self.names += columns[self._name_at]
+        self.positions += map(known.__getitem__, own)
+        self._rows += rows
+        self._tag_rows += rows
+        return True
+
     def _read(self, row: SheetRow) -> None:
         selection = None if self._selection.is_everything else self._selection
         remark = self._sheet.remarks.get(row.number)
@@ -256,8 +316,10 @@ class TagList:
         except BadCell as error:
             self._refuse_row(row, error.column, error.cause)
         else:
-            name = keys.pop("name")
-            self.tags.append(ListedTag(name, keys, self._file, row, self._reader.headings))
+            self.names.append(keys.pop("name"))
+            self.positions.append(len(self.keys))
+            self.keys.append(keys)
+            self._rows.append(row)
 
     def _is_commented_out(self, row: SheetRow) -> bool:
         return self._sheet.is_table and _is_comment(row)
@@ -348,7 +410,7 @@ class TagList:
             device = SheetColumn(sheet.header.cells.index(heading), heading.removeprefix("#"))
             if len(set(sheet.cells(device))) > 1:
                 self._refuse_several_devices(sheet, device)
-        addresses = [tag.keys["address"] for tag in self.tags]
+        addresses = list(map([each["address"] for each in self.keys].__getitem__, self.positions))
         untyped = () if "type" in self._reader.headings else addresses
         header = self._header
         for column, cause in ambiguities.in_columns(sheet, self._columns, header.ignored, untyped):

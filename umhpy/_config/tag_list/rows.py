@@ -1,7 +1,7 @@
 """Converts the cells of one row to a tag's keys, as they would be written in the config file."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -69,7 +69,13 @@ class RowReader:
         ]
         #: The distinct values of the device column and of the driver's columns, by meaning.
         self.values: dict[str, set[str]] = {m: set() for m in columns.keys() & {"device", *rules}}
-        self._names = set(sheet.cells(columns["name"])) if "scale_tag" in tag_keys else set()
+        may_name_tags = "scale_tag" in tag_keys and "scale" in columns
+        self._names = set(sheet.cells(columns["name"])) if may_name_tags else set()
+        read = [*columns.items(), *header.duplicates]
+        self._others = [column.position for meaning, column in read if meaning != "name"]
+        self._is_name_apart = len(read) - len(self._others) == 1 and not (
+            self._rules or "name" in rules
+        )
         steps = {
             self._apply_factor: ("scale",),
             self._apply_ranges: ("scaling", *SWITCHES, *RANGE_ENDS),
@@ -122,6 +128,22 @@ class RowReader:
                 raise BadCell(self._columns[rule.key], str(error)) from None
         keys.pop("device", None)
         return defaults | keys if defaults else keys
+
+    def cells_of_keys(self, columns: Sequence[Sequence[str]]) -> list[tuple[str, ...]] | None:
+        """For each row of these columns, the cells that its keys depend on, apart from its name.
+
+        It is None unless each name is taken as it stands, and equal cells give equal keys.
+        """
+        names = columns[self._columns["name"].position]
+        others = [columns[position] for position in self._others]
+        is_plain = (
+            self._is_name_apart
+            and EMPTY_CELLS.isdisjoint(names)
+            and "'" not in "".join(names)
+            # A workbook's number, or a cell with spaces at its end, equals text but is none.
+            and all({*map(type, cells)} == {str} for cells in (names, *others))
+        )
+        return list(zip(*others, strict=True)) if is_plain else None
 
     def _defaults_for(self, keys: Keys) -> Keys:
         """A row with a conversion of its own, even a factor of 1, gets none from the defaults."""

@@ -18,8 +18,14 @@ from umhpy._config.tags_file import setting
 from umhpy._config.text import slices
 
 COMMENT_MARKS = ("#", "//", ";", "```")
+#: Work on so many rows is done in one call, which holds the GIL.
+ROWS_AT_ONCE = 2000
 _MAX_HEADER_ROW = 100
 _SEPARATORS = ",;\t|"
+# Of all lists together, so many cells may be read while they are measured. They take about 60 MB.
+_READ_EARLY = 1_000_000
+# A row takes about as much memory as so many cells, and a cell as so many bytes of text.
+_ROW_AS_CELLS, _CELL_AS_BYTES = 3, 50
 _NO_HEADER = (
     f"none of the first {_MAX_HEADER_ROW} rows is a header with a column for the name "
     "(such as `name` or `Tag Name`) and one for the address (`address` or `Register`); "
@@ -93,12 +99,16 @@ class Sheet(NamedTuple):
 class SheetReader:
     """Reads the tag lists of one config. Each must pass `measure` before it is read.
 
-    Measuring keeps no rows, so a file that is too large is refused quickly and in little memory.
+    A list of the usual size is read while it is measured. Of a larger one, measuring keeps no
+    rows, so a file that is too large is refused quickly and in little memory.
     """
 
     def __init__(self) -> None:
         self.budget = Budget()
         self._workbooks: dict[str, xlsx.Workbook] = {}
+        # By the id of its source, which is kept so that no other gets that id.
+        self._read_early: dict[int, tuple[Source, Sheet]] = {}
+        self._room = _READ_EARLY
 
     def measure(self, source: Source) -> int:
         """Returns a number of tags that the list has at least."""
@@ -107,10 +117,34 @@ class SheetReader:
             cause = "this is an old or protected Excel file; save it as plain xlsx or CSV"
             raise bad(Place(file), cause)
         if not data.startswith(b"PK\x03\x04"):
-            return _measure_delimited(source, self.budget)
+            return self._measure_delimited(source)
         if file not in self._workbooks:
             self._workbooks[file] = xlsx.Workbook(data, file, self.budget)
         self._workbooks[file].measure(source.sheet)
+        return 0
+
+    def _measure_delimited(self, source: Source) -> int:
+        budget, place, lines, separators = self.budget, Place(source.file), 1, 0
+        for text in source.texts():
+            budget.csv_lines.add(found := text.count("\n"), place)
+            lines += found
+        top = _top_of_delimited(source)
+        for text in source.texts():
+            budget.csv_cells.add(found := text.count(top.separator), place)
+            separators += found
+        width = len(top.header.cells)
+        size = max(separators, lines * width) + lines * _ROW_AS_CELLS
+        size += len(source.data) // _CELL_AS_BYTES
+        if size > self._room or (cells := _one_row_a_line(source, top)) is None:
+            return _count_rows(source, top, budget)
+        self._room -= size
+        lengths = list(map(len, filter(any, cells)))
+        budget.rows.add(len(lengths), place)
+        budget.csv_cells.add(len(lengths) + sum(width - n for n in lengths if n < width), place)
+        numbers = list(range(top.header.number + 1, top.header.number + 1 + len(cells)))
+        _strip(cells)
+        rows = itertools.compress(map(SheetRow, numbers, numbers, cells), map(any, cells))
+        self._read_early[id(source)] = source, _padded(top, list(rows))
         return 0
 
     def first_rows(self, source: Source) -> list[list[str]]:
@@ -131,6 +165,8 @@ class SheetReader:
     def read(self, source: Source) -> Sheet:
         if workbook := self._workbooks.get(source.file):
             return _workbook(workbook.sheets(source.sheet), source, self.budget)
+        if early := self._read_early.pop(id(source), None):
+            return early[1]
         top = _top_of_delimited(source)
         rows = itertools.islice(_delimited(source, top.separator), top.header.number, None)
         return _with_rows(top, rows, source.file)
@@ -150,13 +186,35 @@ def _top_of_delimited(source: Source) -> Sheet:
     raise _no_header(tried, source)
 
 
-def _measure_delimited(source: Source, budget: Budget) -> int:
+def _one_row_a_line(source: Source, top: Sheet) -> list[list[str]] | None:
+    """The cells of each row below the header. None if only `_records` can tell a row's line."""
+    texts = list(source.texts())
+    if max(map(len, texts)) > MAX_LINE:
+        return None
+    lines = itertools.chain.from_iterable(io.StringIO(text.replace("\0", "")) for text in texts)
+    reader = csv.reader(lines, delimiter=top.separator, skipinitialspace=True)
+    try:
+        rows = list(reader)
+    except csv.Error:
+        return None
+    return rows[top.header.number :] if reader.line_num == len(rows) else None
+
+
+def _strip(rows: list[list[str]]) -> None:
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        part = rows[start : start + ROWS_AT_ONCE]
+        cells = list(itertools.chain.from_iterable(part))
+        if list(map(str.strip, cells)) != cells:
+            rows[start : start + ROWS_AT_ONCE] = map(_stripped, part)
+
+
+def _stripped(cells: list[str]) -> list[str]:
+    return cells if list(map(str.strip, cells)) == cells else list(map(xlsx.stripped, cells))
+
+
+def _count_rows(source: Source, top: Sheet, budget: Budget) -> int:
+    """Counts the rows and cells against the limits, and returns how many rows look like tags."""
     place = Place(source.file)
-    for text in source.texts():
-        budget.csv_lines.add(text.count("\n"), place)
-    top = _top_of_delimited(source)
-    for text in source.texts():
-        budget.csv_cells.add(text.count(top.separator), place)
     headings = top.header.cells
     name, address = (source.position_of(key, headings) or 0 for key in ("name", "address"))
     rows, tags, width, needed = 0, 0, len(headings), max(name, address) + 1
@@ -217,17 +275,20 @@ def _with_rows(top: Sheet, rows: Iterable[SheetRow], file: str) -> Sheet:
     if len(below) > MAX_ROWS:
         cause = f"a tag list may have {MAX_ROWS:,} rows at most"
         raise too_large(Place(file, below[-1].line), cause)
+    return _padded(top, below)
+
+
+def _padded(top: Sheet, rows: list[SheetRow]) -> Sheet:
     width = len(top.header.cells)
-    for row in below:
+    for row in rows:
         if len(row.cells) < width:
             row.cells.extend([""] * (width - len(row.cells)))
-    return top._replace(rows=below)
+    return top._replace(rows=rows)
 
 
 def _delimited(source: Source, separator: str) -> Iterator[SheetRow]:
     for number, (line, cells) in enumerate(_records(source, separator), 1):
-        bare = list(map(str.strip, cells))
-        yield SheetRow(number, line, bare if bare == cells else list(map(xlsx.stripped, cells)))
+        yield SheetRow(number, line, _stripped(cells))
 
 
 def _records(source: Source, separator: str) -> Iterator[tuple[int, list[str]]]:
