@@ -8,6 +8,7 @@ write never is.
 import asyncio
 import contextlib
 import struct
+from collections.abc import Callable
 
 from umhpy.plugin import LinkError, RequestTimer, TagError
 from umhpy.plugins.modbus.exceptions import ExceptionResponse
@@ -26,6 +27,10 @@ _BUS_QUIET = 0.05
 _CLOSE_WAIT = 0.1
 # A device with a single socket needs a moment before it listens again.
 _RECONNECT_PAUSES = (0.01, 0.04, 0.15)
+
+#: The PDU that answers a request.
+Reply = asyncio.Future[bytes]
+OnReply = Callable[[bytes | Reply], None]
 
 # Until when a unit on a line may still send a late reply. It outlives a reopened link.
 _late_until: dict[tuple[str, int], float] = {}
@@ -74,7 +79,9 @@ class ModbusClient:
         self._port = Port(self._received, self._lost)
         self._framing = framing_for(settings)()
         self._timer = RequestTimer(self._time_out)
-        self._asked: tuple[PendingRequest, asyncio.Future[bytes]] | None = None
+        self._asked: tuple[PendingRequest, Reply] | None = None
+        # The request of `begin`. It becomes `_asked` unless its reply is faultless.
+        self._begun: tuple[PendingRequest, OnReply] | None = None
         self._error: Exception | None = None
         self._free_at = 0.0
         # A TCP connection is opened again only to a device that has answered on this link.
@@ -96,15 +103,33 @@ class ModbusClient:
     async def read(self, settings: ModbusSettings, span: Span) -> bytes:
         return await self.ask(read_request(settings, span))
 
-    async def ask(self, pending: PendingRequest) -> bytes:
-        """Sends a read request, and returns the data bytes of the reply."""
-        if self._replies == self._closes_after:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._has_ended.wait(), _CLOSE_WAIT)
-        if self._error and self._may_reconnect:
-            await self._reconnect()
+    def begin(self, pending: PendingRequest, on_reply: OnReply) -> bool:
+        """Sends a read request, unless it would have to wait for that and so returns False.
+
+        `on_reply` gets the data bytes of a faultless reply, or else a `Reply` to pass to `ask`.
+        """
+        if (
+            self._error
+            or not self._framing.has_ids
+            or self._replies == self._closes_after
+            or self._loop.time() < self._free_at
+        ):
+            return False
+        self._port.write(self._framing.frame(pending))
+        self._asked, self._begun = None, (pending, on_reply)
+        self._timer.start(pending.timeout)
+        return True
+
+    async def ask(self, pending: PendingRequest, reply: Reply | None = None) -> bytes:
+        """Sends a read request, unless `begin` has, and returns the data bytes of the reply."""
+        if not reply:
+            if self._replies == self._closes_after:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._has_ended.wait(), _CLOSE_WAIT)
+            if self._error and self._may_reconnect:
+                await self._reconnect()
         try:
-            return (await self._exchange(pending))[2:]
+            return (await self._exchange(pending, reply))[2:]
         except TimeoutError:
             # Nothing but the client repeats a lost datagram.
             if not pending.settings.is_udp:
@@ -143,16 +168,18 @@ class ModbusClient:
             else:
                 return
 
-    async def _exchange(self, pending: PendingRequest) -> bytes:
+    async def _exchange(self, pending: PendingRequest, reply: Reply | None = None) -> bytes:
         loop, framing = self._loop, self._framing
-        if not framing.has_ids or loop.time() < self._free_at:
-            await self._wait_for_quiet(pending.settings)
-        if self._error:
-            raise self._error
-        reply: asyncio.Future[bytes] = loop.create_future()
-        self._port.write(framing.frame(pending))
-        self._asked = pending, reply
-        self._timer.start(pending.timeout)
+        if not reply:
+            self._begun = None
+            if not framing.has_ids or loop.time() < self._free_at:
+                await self._wait_for_quiet(pending.settings)
+            if self._error:
+                raise self._error
+            reply = loop.create_future()
+            self._port.write(framing.frame(pending))
+            self._asked = pending, reply
+            self._timer.start(pending.timeout)
         try:
             pdu = await reply
         except BaseException:
@@ -188,6 +215,14 @@ class ModbusClient:
         framing = self._framing
         if self._silence:
             self._free_at = max(self._free_at, self._loop.time() + self._silence)
+        if begun := self._begun:
+            if pdu := framing.exact_answer(begun[0], data):
+                self._begun, self._may_reconnect = None, self._is_tcp
+                self._replies += 1
+                self._timer.stop()
+                begun[1](pdu[2:])
+                return
+            self._hand_over()
         pending, reply = self._asked or (None, None)
         try:
             if not (pdu := framing.exact_answer(pending, data) if pending else None):
@@ -206,11 +241,22 @@ class ModbusClient:
             self._replies += 1
             self._fail(error)
 
+    def _hand_over(self) -> None:
+        """Lets the request of `begin`, if there is one, go on as if `ask` had sent it."""
+        if begun := self._begun:
+            reply: Reply = self._loop.create_future()
+            # The poll may be cancelled before it gets to `ask`, and asyncio would log the error.
+            reply.add_done_callback(lambda _: reply.cancelled() or reply.exception())
+            self._begun, self._asked = None, (begun[0], reply)
+            begun[1](reply)
+
     def _time_out(self) -> None:
+        self._hand_over()
         if self._asked:
             self._fail(self._framing.timeout_error(self._asked[0]))
 
     def _lost(self, error: Exception) -> None:
+        self._hand_over()
         if not self._error:
             hint = "" if self._may_reconnect else self._framing.hint()
             # A timeout of the socket means that the link is dead, not that a device is silent.

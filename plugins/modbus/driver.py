@@ -13,6 +13,8 @@ from umhpy.plugins.modbus.address import BIT_TABLES
 from umhpy.plugins.modbus.browse import BrowseOptions, browse
 from umhpy.plugins.modbus.client import (
     ModbusClient,
+    OnReply,
+    Reply,
     framing_for,
     longest_wait,
     read_request,
@@ -46,6 +48,8 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
     def __init__(self, settings: ModbusSettings) -> None:
         super().__init__(settings)
         self._client = ModbusClient(settings)
+        # A plugin may extend this driver, and its `read` must then see every request.
+        self._has_own_read = type(self).read is _OWN_READ
 
     @classmethod
     def check(cls, tags: ModbusTags) -> Mapping[str, str]:
@@ -108,12 +112,22 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
         self._client.close()
 
     async def read(self, tags: ModbusTags) -> bytes | dict[str, TagError]:
+        return await self.resume_planned_read(tags, None)
+
+    def begin_planned_read(self, tags: ModbusTags, on_reply: OnReply) -> bool:
+        """The gateway tries this before `read`, because a callback costs less than a task."""
+        _, guards, prepared = tags.request
+        return self._has_own_read and not guards and self._client.begin(prepared, on_reply)
+
+    async def resume_planned_read(
+        self, tags: ModbusTags, reply: Reply | None
+    ) -> bytes | dict[str, TagError]:
         span, guards, prepared = tags.request
         try:
             if guards:
                 return await self._read_guarded(tags)
             try:
-                data = await self._client.ask(prepared)
+                data = await self._client.ask(prepared, reply)
             except ExceptionResponse as error:
                 data = await self._ask_again(tags.settings, span, error)
             if len(data) > prepared.size:
@@ -214,6 +228,9 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
             raise error
         offline = error.code in exceptions.BEHIND_GATEWAY
         raise DeviceError(f"unit {settings.unit_id}: {error}", offline=offline) from None
+
+
+_OWN_READ = ModbusDriver.read
 
 
 def _refuse_doubled(tags: ModbusTags, size: int) -> None:

@@ -52,7 +52,8 @@ class Port(asyncio.Protocol, asyncio.DatagramProtocol):
     def write(self, data: bytes) -> None:
         if self._socket:
             # If it is closing, `connection_lost` is about to be called.
-            self._socket.write(data)
+            if not self._socket.is_closing():
+                self._socket.write(data)
         elif self._datagrams:
             self._datagrams.sendto(data)
         elif not self._serial or os.write(self._serial.fileno(), data) < len(data):

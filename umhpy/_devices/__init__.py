@@ -1,8 +1,8 @@
 """Reading devices. Requests go out to a driver, and values come back into a tag table.
 
 A poll takes this way: `ReadWorker` runs an `Acquisition`, which keeps a `Poller` for each interval.
-The poller sends the requests of its `PollPlan` through its `Device`, puts each reply into the
-bridge's `TagTable`, and has the table pass on what changed. A driver that pushes values feeds a
+The poller's `Poll` sends the requests of a `PollPlan` through the `Device`, and puts each reply
+into the bridge's `TagTable`, which passes on what changed. A driver that pushes values feeds a
 `Subscription` instead.
 
 - A `Link` owns one driver object, and so one socket or serial port. Bridges with the same endpoint

@@ -34,6 +34,20 @@ class ConnectionSeen(NamedTuple):
     overdue: float | None
 
 
+# A device that has replied within so many seconds is never overdue.
+_LEAST_PATIENCE = 3.0
+_ANSWERS_POLLS = ConnectionSeen(
+    is_open=True,
+    needs_opening=False,
+    needs_check=False,
+    error=None,
+    expected_offline=False,
+    is_monitored=True,
+    has_replied=True,
+    overdue=None,
+)
+
+
 class ConnectionWorker(BuiltinWorker[ConnectionConfig, ConnectionSeen]):
     initial = Starting("connecting")
     # The link has timeouts of its own, but the wait for its lock has none.
@@ -54,6 +68,14 @@ class ConnectionWorker(BuiltinWorker[ConnectionConfig, ConnectionSeen]):
     async def observe(self) -> ConnectionSeen:
         device = self.config.device
         link, settings, now = device.link, device.settings, device.now()
+        # This runs every second for each bridge, so the usual case has a shortcut.
+        if (
+            (link and link.driver and link.driver.settings is settings and not device.error)
+            and (device.poll_interval and device.asked_at and device.replied_at)
+            and now - device.replied_at < _LEAST_PATIENCE
+            and now - device.asked_at < settings.check_interval
+        ):
+            return _ANSWERS_POLLS
         pause = device.poll_interval or math.inf
         if device.can_ping:
             pause = min(pause, settings.check_interval)
@@ -62,7 +84,7 @@ class ConnectionWorker(BuiltinWorker[ConnectionConfig, ConnectionSeen]):
             check_is_due = device.poll_interval is None
         else:
             check_is_due = now - device.asked_at >= settings.check_interval
-        limit = pause + 2 * device.timeout + 3
+        limit = pause + 2 * device.timeout + _LEAST_PATIENCE
         return ConnectionSeen(
             bool(link and link.driver),
             bool(link and link.needs_opening(device)),

@@ -6,10 +6,10 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeGuard, TypeVar, runtime_checkable
 
 from umhpy._config.specs import BridgeSpec, link_settings
-from umhpy._plugin.driver import Driver, Tags
+from umhpy._plugin.driver import Driver, Results, Tags
 from umhpy._plugin.errors import ConfigError, DeviceError, LinkError, TagError
 from umhpy._runtime.meter import Meter
 from umhpy._util.backoff import new_backoff
@@ -45,6 +45,21 @@ class Unanswered(Exception):
 
 class Withdrawn(Exception):
     """A write was no longer wanted when it got the link, so nothing was sent."""
+
+
+@runtime_checkable
+class CallbackReader(Protocol):
+    """A driver that can read without a task. Only the Modbus driver does; it is no public API."""
+
+    def begin_planned_read(self, tags: AnyTags, on_reply: Callable[[Any], None]) -> bool:
+        """Sends the request that `read` would, unless it returns False. It has its own timeout.
+
+        Later it calls `on_reply` once: with the bytes that `read` would give, or else with an
+        object for `resume_planned_read`. The next request on the link cancels that call.
+        """
+
+    def resume_planned_read(self, tags: AnyTags, progress: Any) -> Awaitable[Results]:
+        """Like `read`, but for the request that has been sent."""
 
 
 class Device:
@@ -109,14 +124,16 @@ class Device:
         first: bool = False,
         timeouts: int = 1,
         ignore_timeout: bool = False,
+        locked_link: "Link | None" = None,
     ) -> _T:
         """Waits for the link, and runs `work` within `timeouts` times the timeout of `tags`.
 
         An `urgent` request goes ahead of polls. With `first`, it also goes ahead of urgent ones.
+        A caller that has the lock already passes `locked_link`, and this call releases it.
         """
-        if not (link := self.link):
+        if not (link := locked_link or self.link):
             raise Unavailable
-        if self.error or not link.lock.try_acquire():
+        if not locked_link and (self.error or not link.lock.try_acquire()):
             # A device that has failed may use up a whole timeout, so the others go first.
             await link.lock.acquire(
                 HIGHEST if first else HIGH if urgent else LOW if self.error else NORMAL
@@ -225,6 +242,8 @@ class Link:
 
     def __init__(self) -> None:
         self.driver: AnyDriver | None = None
+        #: The same driver, if it is one.
+        self.callback_reader: CallbackReader | None = None
         self.devices: list[Device] = []
         self.lock = PriorityLock()
         #: It limits the request that holds the lock.
@@ -266,6 +285,7 @@ class Link:
                     raise
             else:
                 self.driver = driver
+                self.callback_reader = driver if _is_callback_reader(driver) else None
                 for each in self.devices:
                     each.asked_at = None
                     each.changed.fire()
@@ -282,6 +302,11 @@ class Link:
     async def close(self) -> None:
         driver, self.driver = self.driver, None
         await _close(driver)
+
+
+def _is_callback_reader(driver: object) -> TypeGuard[CallbackReader]:
+    # `isinstance` with a protocol is slow, and a thousand links may open at once.
+    return issubclass(type(driver), CallbackReader)
 
 
 def _is_offline(error: Exception) -> bool:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from umhpy._config.specs import BridgeSpec
 from umhpy._core import Table
 from umhpy._devices.link import Device
+from umhpy._devices.poll import Poll
 from umhpy._devices.poll_plan import PollPlan, ReadRequest, plan_requests
-from umhpy._devices.poller import poll
 from umhpy._plugin.driver import Driver, Results
 from umhpy._plugin.errors import TagError
 from umhpy._tags.discovery import DiscoveredTags, Found, discovered
@@ -56,7 +56,7 @@ async def read_once(
 
     found, table, plan, chosen = await asyncio.to_thread(prepare, listed)
     replies: list[tuple[ReadRequest, Results | None]] = []
-    await poll(plan, device, table, lambda *reply: replies.append(reply), once=True)
+    await Poll(plan, device, table, lambda *reply: replies.append(reply)).run_once()
     entries = {index: entry_of(found.spec, name, table, index) for name, index in chosen.items()}
     for call, results in replies:
         if isinstance(results, bytes):

@@ -124,7 +124,8 @@ class PollPlan:
 
     def refused(self, request: ReadRequest, now: float) -> list[ReadRequest]:
         """Returns the two halves to try in the request's place, or nothing if it has one tag."""
-        self._on_reply(request)
+        self._replies += 1
+        self._forget_timeouts_of(request)
         names, halves = list(request.tags), []
         if len(names) > 1:
             halves = self._make_requests(names[: len(names) // 2]) + self._make_requests(
@@ -138,17 +139,16 @@ class PollPlan:
         return halves
 
     def answered(self, request: ReadRequest) -> None:
-        self._on_reply(request)
+        self._replies += 1
+        if self._timeouts:
+            self._forget_timeouts_of(request)
         if self._refused and len(request.indexes) == 1 and self._position(request) is None:
             # A refused tag is accepted now. The device has changed, so the search starts over.
             self.requests, self._needs_regrouping = list(self._initial), False
             self._refused.clear()
             self._forget_timeouts()
 
-    def _on_reply(self, request: ReadRequest) -> None:
-        self._replies += 1
-        if not self._timeouts:
-            return
+    def _forget_timeouts_of(self, request: ReadRequest) -> None:
         if self._timeouts.pop(id(request), None) and self._ignored.pop(id(request), None):
             self.requests.append(request)
 

@@ -169,6 +169,10 @@ class DataLoop(BackgroundTask):
     # How long the restarted loop must last before its fault is cleared.
     _recovery_time = 1.0
 
+    @property
+    def is_running(self) -> bool:
+        return self.task is not None and self._cancelled_at is None
+
     def keep_running(self, worker: Worker[Any, Any], timing: Timing) -> None:
         if not self.task:
             if self._may_start():

@@ -18,8 +18,8 @@ _T = TypeVar("_T")
 
 
 class BuiltinWorker(Worker[ConfigT, SeenT]):
-    #: True if nothing that `decide` reads can change in place. While config, observation and
-    #: children stay equal, the supervisor then keeps the verdict without asking again.
+    #: True if nothing that `decide` and `children` read can change in place. While config,
+    #: observation and children stay equal, the supervisor then calls neither.
     has_immutable_snapshots = False
 
     @cached_property

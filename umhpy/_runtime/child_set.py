@@ -54,6 +54,11 @@ class ChildSet(Generic[_NodeT]):
     def never_settles(self) -> bool:
         return self._changes >= _MAX_CHANGES
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether all listed children have been started, and the list has stopped changing."""
+        return self._all_started and not self._changes
+
     def on_child_changed(self, name: str) -> None:
         self._summary = None
         if name in self._verdicts:

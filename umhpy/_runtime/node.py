@@ -76,10 +76,10 @@ class Node:
         "_actions",
         "_configured_worker",
         "_data_loop",
-        "_decided_on",
         "_is_cancelled",
         "_is_fresh",
-        "_keeps_snapshot",
+        "_is_settled",
+        "_may_settle",
         "_observer",
         "_signals",
         "_starting_since",
@@ -134,9 +134,10 @@ class Node:
         # The last verdict, if getting it again would need no work.
         self._steady_type: type[Verdict] | None = None
         self._steady_reason = ""
-        # The snapshot that it was decided on, if an equal one needs no new decision.
-        self._decided_on: Snapshot[Any, Any] | None = None
-        self._keeps_snapshot = issubclass(kind, BuiltinWorker) and kind.has_immutable_snapshots
+        # Whether a cycle that observes the same as the last has nothing more to do. Any other
+        # cause for a new decision, such as a child's report or the end of a task, wakes the node.
+        self._is_settled = False
+        self._may_settle = issubclass(kind, BuiltinWorker) and kind.has_immutable_snapshots
         self.key = engine.register(path, self, self.timing.interval)
         self._notify()
 
@@ -152,6 +153,7 @@ class Node:
         self.wake_at(0)
 
     def wake_at(self, at: float) -> None:
+        self._is_settled = False
         if self.is_stopping:
             return
         if at:
@@ -191,13 +193,15 @@ class Node:
                 worker = node._configured_worker
                 if worker is None:
                     worker = node._set_up()
-                if node._data_loop:
+                if not node._is_settled and node._data_loop:
                     node._data_loop.keep_running(worker, node.timing)
                 step = "observe"
                 seen = await worker.observe()
                 if node._is_cancelled:
                     return
-                node.seen, children = seen, _NO_CHILDREN
+                if node._is_settled and seen == node.seen and not node._observer:
+                    continue
+                node.seen, children, node._is_settled = seen, _NO_CHILDREN, False
                 if child_set := node.child_set:
                     step = "children"
                     child_set.reconcile(
@@ -205,21 +209,19 @@ class Node:
                     )
                     children = child_set.summary()
                 step = "decide"
-                has_fault = node.injected_fault or (node._data_loop and node._data_loop.fault)
-                s = node._decided_on
-                if has_fault or not s or s.children is not children or s.seen != seen:
-                    s = _EmptySnapshot()
-                    s.config, s.seen, s.children = node.config, seen, children
-                    verdict = worker.decide(s)
-                    if (
-                        type(verdict) is not node._steady_type
-                        or verdict.reason != node._steady_reason
-                        or verdict.do is not None
-                        or has_fault
-                    ):
-                        node._apply_verdict(worker, checked(verdict))
-                    if node._keeps_snapshot:
-                        node._decided_on = s if node._steady_type else None
+                s = _EmptySnapshot()
+                s.config, s.seen, s.children = node.config, seen, children
+                verdict = worker.decide(s)
+                if (
+                    type(verdict) is not node._steady_type
+                    or verdict.reason != node._steady_reason
+                    or verdict.do is not None
+                    or node.injected_fault
+                    or (node._data_loop and node._data_loop.fault)
+                ):
+                    node._apply_verdict(worker, checked(verdict))
+                elif node._may_settle:
+                    node._is_settled = node._has_nothing_pending()
             except BaseException as error:
                 is_closed = isinstance(error, GeneratorExit) and step == "observe"
                 if isinstance(error, KeyboardInterrupt) or (is_closed and node._observer):
@@ -228,6 +230,10 @@ class Node:
                     node._fail(Fault(f"{step} failed: {describe_exception(error)}", error))
             if node._observer:
                 return
+
+    def _has_nothing_pending(self) -> bool:
+        data_loop, children = self._data_loop, self.child_set
+        return (not data_loop or data_loop.is_running) and (not children or children.is_complete)
 
     async def finish_cycle(self, cycle: Cycle, awaited: Any) -> None:
         """Finishes a cycle whose observation has to wait, in the task that began it."""
@@ -306,7 +312,7 @@ class Node:
 
     def _cancel_work(self) -> list[asyncio.Task[Any]]:
         """Cancels the observation, the action and the data loop, and returns their tasks."""
-        self._steady_type = self._decided_on = None
+        self._steady_type, self._is_settled = None, False
         jobs = [job for job in (self._actions, self._data_loop) if job]
         for job in jobs:
             job.cancel()
@@ -320,7 +326,7 @@ class Node:
     def _set_verdict(
         self, verdict: Verdict, error: BaseException | None = None, *, inherited: bool = False
     ) -> bool:
-        self._steady_type = self._decided_on = None
+        self._steady_type, self._is_settled = None, False
         if changed := self.reporter.update(verdict, inherited, error):
             self._notify()
         return changed

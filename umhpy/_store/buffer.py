@@ -45,8 +45,9 @@ class WriteBuffer:
         #: The changes to the keyed state.
         self.changes: dict[str, bytes | None] = {}
         self.polls: dict[str, _Poll] = {}
+        #: The finished polls that are in no row yet, each with its count of values.
+        self.batches: list[tuple[bytes, int]] = []
         self._ended_polls: set[str] = set()
-        self._batches: list[tuple[int, bytes]] = []
         # How many of the first rows are being written, and their share of `size`.
         self._taken_rows = self._taken_size = 0
 
@@ -71,12 +72,8 @@ class WriteBuffer:
     def finish(self, bridge: str) -> bool:
         """Joins the bridge's chunks into a batch, and tells whether there were any."""
         if poll := self.polls.pop(bridge, None):
-            if len(poll.chunks) == 1:
-                values, data = poll.chunks[0]
-            else:
-                data = b"".join([chunk for _, chunk in poll.chunks])
-                values = sum([values for values, _ in poll.chunks])
-            self._batches.append((values, len(data).to_bytes(4, "little") + data))
+            data = b"".join([chunk for _, chunk in poll.chunks])
+            self.batches.append((data, sum([values for values, _ in poll.chunks])))
             if poll.saved:
                 self._ended_polls.add(bridge)
         return poll is not None
@@ -88,14 +85,18 @@ class WriteBuffer:
 
     def make_rows(self) -> None:
         """Turns the finished batches into rows."""
-        parts, size, values = [], 0, 0
-        for n, (count, batch) in enumerate(self._batches, 1):
-            parts.append(batch)
-            size, values = size + len(batch), values + count
-            if size >= _ROW_BYTES or n == len(self._batches):
+        parts: list[bytes] = []
+        size = values = 0
+        for batch, count in self.batches:
+            length = len(batch)
+            parts += (length.to_bytes(4, "little"), batch)
+            size, values = size + 4 + length, values + count
+            if size >= _ROW_BYTES:
                 self._add_row(self.end.row + 1, values, b"".join(parts))
                 parts, size, values = [], 0, 0
-        self._batches.clear()
+        if parts:
+            self._add_row(self.end.row + 1, values, b"".join(parts))
+        self.batches.clear()
 
     def skip_to(self, row: int, values: int) -> None:
         """Passes over the ids of rows that are lost, so that they are not used again."""

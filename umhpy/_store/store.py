@@ -140,6 +140,18 @@ class Store:
         if self._buffer.finish(bridge):
             self.commit_soon()
 
+    def add_batch(self, bridge: str, chunk: bytes, values: int) -> None:
+        """Does what `stage` and then `finish` do, in fewer steps."""
+        if bridge in self._buffer.polls:
+            self.stage(bridge, chunk, values)
+            self.finish(bridge)
+            return
+        self._buffer.batches.append((chunk, values))
+        if not self._timer:
+            self.commit_soon()
+        elif self._loop.time() > self._commit_by:
+            self.commit()
+
     def row_after(self, row: int) -> LogRow | None:
         """The next row that the store still has. None if there is none, or it is not at hand yet.
 

@@ -98,6 +98,19 @@ class StoredTagTable(TagTable):
             for listener in self._registry.listeners.get(self.spec.name, ()):
                 listener(self, chunk)
 
+    def stage_and_finish(self, interval: float) -> None:
+        """Most polls are one chunk that only the store needs, which takes far fewer steps."""
+        store, registry, name = self._store, self._registry, self.spec.name
+        is_followed = registry.observer or self._unlisted or name in registry.listeners
+        if not store or self.has_open_poll or is_followed:
+            super().stage_and_finish(interval)
+            return
+        self._failed_for = None
+        if taken := self.values.take():
+            chunk, count = taken
+            self.meter.total += count
+            store.add_batch(name, chunk, count)
+
     def stage_computed(self) -> None:
         """Stores the new results as a batch of their own, since a poll may be under way."""
         if (taken := self.values.take()) and self._store:

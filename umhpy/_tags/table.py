@@ -141,6 +141,10 @@ class TagTable(ABC):
             self.has_open_poll = True
             self._put(*chunk)
 
+    def stage_and_finish(self, interval: float) -> None:
+        self.stage()
+        self.finish(interval)
+
     def open_poll(self, interval: float) -> None:
         """Says that the tags of this interval do not fit together until `finish` is given it."""
         self.open_polls.add(interval)

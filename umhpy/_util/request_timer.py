@@ -1,37 +1,47 @@
 """Timeouts that are cheap to start and to stop, since every request of every poll has one.
 
-A timer of the event loop costs about as much as the rest of a small request. The polls of one tick
-start in the same millisecond, so here all timeouts with the same deadline share one such timer.
+A timer of the event loop costs about as much as the rest of a small request. Nearly every timeout
+is stopped before it ends, so here they all share one such timer, which is set for the earliest.
 """
 
 import asyncio
+import math
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 from weakref import WeakValueDictionary
 
 
-class _Groups(dict[float, "_Group"]):
-    """One event loop's running timers, by their deadline."""
+class _SharedTimer:
+    """The running timers of one event loop, and that loop's timer for the earliest of them."""
+
+    __slots__ = ("__weakref__", "at", "deadlines", "handle", "loop")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.deadlines: dict[RequestTimer, float] = {}
+        self.handle: asyncio.TimerHandle | None = None
+        self.at = math.inf
+
+    def set(self, at: float) -> None:
+        if self.handle:
+            self.handle.cancel()
+        self.at = at
+        self.handle = self.loop.call_at(at, self._expire_due) if at < math.inf else None
+
+    def _expire_due(self) -> None:
+        # An event loop may call this a little early, within the resolution of its clock.
+        deadlines, now = self.deadlines, max(self.at, self.loop.time())
+        due = [timer for timer, deadline in deadlines.items() if deadline <= now]
+        for timer in sorted(due, key=deadlines.__getitem__):
+            # An earlier callback may have stopped it, or started it anew.
+            if deadlines.get(timer, math.inf) <= now:
+                timer._expire()
+        self.set(min(deadlines.values(), default=math.inf))
 
 
 # By the id of the event loop. An entry lasts as long as its timers, which keep the loop alive.
-_groups_of: WeakValueDictionary[int, _Groups] = WeakValueDictionary()
-
-
-class _Group:
-    __slots__ = ("deadline", "handle", "timers")
-    handle: asyncio.TimerHandle
-
-    def __init__(self, deadline: float) -> None:
-        self.deadline = deadline
-        self.timers: dict[RequestTimer, None] = {}
-
-    def expire(self, groups: _Groups) -> None:
-        del groups[self.deadline]
-        # A callback may start or stop other timers of this group.
-        while self.timers:
-            next(iter(self.timers))._expire()
+_shared_timers: WeakValueDictionary[int, _SharedTimer] = WeakValueDictionary()
 
 
 class RequestTimer:
@@ -40,33 +50,25 @@ class RequestTimer:
     It does the job of `loop.call_later` for a fraction of the CPU time, if many run together.
     """
 
-    __slots__ = ("_group", "_groups", "_loop", "_on_timeout")
+    __slots__ = ("_loop", "_on_timeout", "_shared")
 
     def __init__(self, on_timeout: Callable[[], object]) -> None:
         self._on_timeout = on_timeout
         self._loop = asyncio.get_running_loop()
-        self._groups = _groups_of.setdefault(id(self._loop), _Groups())
-        self._group: _Group | None = None
+        self._shared = _shared_timers.setdefault(id(self._loop), _SharedTimer(self._loop))
 
     def start(self, seconds: float) -> None:
         """Starts it, or starts it anew if it is running."""
-        if self._group:
-            self.stop()
-        deadline = self._loop.time() + seconds
-        if not (group := self._groups.get(deadline)):
-            group = self._groups[deadline] = _Group(deadline)
-            group.handle = self._loop.call_later(seconds, group.expire, self._groups)
-        group.timers[self] = None
-        self._group = group
+        shared = self._shared
+        shared.deadlines[self] = deadline = self._loop.time() + seconds
+        if deadline < shared.at:
+            shared.set(deadline)
 
     def stop(self) -> None:
         """Does nothing if it is not running."""
-        if group := self._group:
-            self._group = None
-            del group.timers[self]
-            if not group.timers and self._groups.get(group.deadline) is group:
-                group.handle.cancel()
-                del self._groups[group.deadline]
+        deadlines = self._shared.deadlines
+        if deadlines.pop(self, None) is not None and not deadlines:
+            self._shared.set(math.inf)
 
     def _expire(self) -> None:
         self.stop()

@@ -100,6 +100,11 @@ class WriteWorker(BuiltinWorker[WriteConfig, WriteSeen | None]):
         queue = self.config.service.queues.get(self.config.table.configured.name)
         return queue.meter if queue and queue.configured.writable else None
 
+    @property
+    def interval(self) -> float:  # type: ignore[override]
+        """Without writable tags there is nothing to observe, and a new config wakes it."""
+        return 1.0 if self.config.table.configured.writable else 60.0
+
     async def run(self) -> None:
         config = self.config
         if not (tags := config.table.configured.writable):

@@ -43,7 +43,7 @@ async def test_a_callback_that_fails_or_changes_timers_does_not_harm_the_others(
     for timer in (first, stopped, restarted, last):
         timer.start(1)
     await asyncio.sleep(2)
-    assert fired == ["l", "r"]
+    assert sorted(fired) == ["l", "r"]
     assert [type(context["exception"]) for context in errors] == [ValueError]
 
 
