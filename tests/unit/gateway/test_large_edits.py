@@ -79,6 +79,9 @@ async def test_an_output_loads_a_large_schema_in_steps(tmp_path, monkeypatch):
         store = rig.services.store
         *_, row = rows_after(store, 0)
         in_steps, at_once = (message_renderer.MessageRenderer(store) for _ in range(2))
+        # The core reads a schema of the usual size in one step.
+        assert at_once.prepare(row)
+        monkeypatch.setattr(message_renderer, "_CHARACTERS_IN_ONE_STEP", 0)
         assert [in_steps.prepare(row) for _ in range(3)] == [False, False, True]
         messages = [list(part) for part in in_steps.parts(row)]
         assert messages
