@@ -48,7 +48,7 @@ class Alarms:
         calculation, node, settings = self._find(bridge, name)
         state, since_ms, shelved_until_ms = calculation.core.alarm(node)
         table, quality = self._tags.bridges.get(bridge), "uncertain: not read yet"
-        if table and self._service.is_connected(table):
+        if table and self._service.is_connected(table) and name in table.index_of:
             quality = table.values.get(table.index_of[name])[2]
         is_known = not quality.startswith(("bad", "uncertain: not read yet"))
         return AlarmEntry(

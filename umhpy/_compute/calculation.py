@@ -86,7 +86,8 @@ class Calculation:
         self, spec: BridgeSpec, values: _core.Table, index_of: Mapping[str, int]
     ) -> None:
         nodes = self.program.results.get(spec.name, {}) if spec.active else {}
-        results = [(node, index_of[name]) for name, node in nodes.items()]
+        # The old table of a changed bridge lacks the computed tags that were added.
+        results = [(node, index_of[name]) for name, node in nodes.items() if name in index_of]
         self.core.connect_results(self.number_of[spec.name], values, results)
 
     def fail_inputs(self, bridge: str, why: str) -> None:

@@ -9,6 +9,7 @@ from umhpy._config.formulas.scope import Listing
 from umhpy._config.program import Program
 from umhpy._config.specs import BridgeSpec, Config
 from umhpy._tags.registry import StoredTagTable, TagRegistry
+from umhpy._tags.schema import discovers
 from umhpy._tags.table import TagTable
 from umhpy._util.clock import wall_ms
 
@@ -127,7 +128,8 @@ class ComputeService:
 
     def on_finish(self, table: StoredTagTable, interval: float | None) -> list[float | None]:
         calculation, name = self.calculation, table.spec.name
-        if not calculation or self._tables.get(name) is not table:
+        # No result may go into a closed table, since its schema has been replaced.
+        if not calculation or self._tables.get(name) is not table or table.is_closed:
             return [interval]
         if name in self._copied_after:
             self._copied_after[name] &= table.open_polls
@@ -164,7 +166,10 @@ class ComputeService:
 
     def _connect(self, calculation: Calculation, table: StoredTagTable) -> bool:
         name = table.spec.name
-        if name not in calculation.number_of or table.configured is not self._tags.configured[name]:
+        if name not in calculation.number_of:
+            return False
+        spec = self._tags.configured[name]
+        if not (table.configured is spec or _can_stand_in(table.spec, spec, calculation.program)):
             return False
         self._tables[name] = table
         missing = calculation.connect(table.spec, table.values, table.index_of, self._clock())
@@ -200,6 +205,28 @@ class ComputeService:
             formula = bridges[bridge].computed.get(tag) if bridge in bridges else None
             if not (bridge in keep or (formula and formula.settings) or (has_formulas and not tag)):
                 self._store.set_state(key, None)
+
+
+def _can_stand_in(old: BridgeSpec, new: BridgeSpec, program: Program) -> bool:
+    """Whether the new formulas can use a changed bridge's old table until it gets a new one.
+
+    Each input must mean the same in it, and each of its computed tags must still get results.
+    """
+    if not (old.active and new.active and old.connection == new.connection):
+        return False
+    if old.driver is not new.driver or discovers(new):
+        return False
+
+    def meaning(spec: BridgeSpec, name: str) -> object:
+        formula = spec.computed.get(name)
+        return spec.tags.get(name), spec.model_field(name), formula and (formula.kind, formula.type)
+
+    used = (
+        *program.inputs.get(new.name, ()),
+        *old.computed,
+        *(new.computed.keys() & old.tags.keys()),
+    )
+    return all(meaning(old, name) == meaning(new, name) for name in used)
 
 
 def _has_had_value(table: StoredTagTable, name: str) -> bool:

@@ -113,17 +113,20 @@ class Bridge(BuiltinWorker[BridgeConfig, Progress]):
     async def _wait_for_turn(self) -> None:
         """Spreads out the work of many bridges, from their tables to their first polls."""
         spec, services = self.config.spec, self.config.services
-        program = services.program()
-        is_in_formulas = program and (
-            program.inputs.get(spec.name) or program.results.get(spec.name)
-        )
-        # The new formulas use only the new table. Until then their results would stay as they are.
-        if is_in_formulas and self._children:
+        if self._children and self._holds_up_formulas():
             return
         # Until its turn, a bridge writes no safe value but that of a lease that has ended.
         queue = services.writes.queues.get(spec.name)
         is_urgent = queue is not None and queue.may_need_safe_value
         await services.pacer.wait(len(spec.tags) + _WORKERS_AS_TAGS, first=is_urgent)
+
+    def _holds_up_formulas(self) -> bool:
+        """Whether some results would stay as they are until the bridge has its new table."""
+        name, services = self.config.spec.name, self.config.services
+        program, table = services.program(), services.tags.bridges.get(name)
+        if program and (program.inputs.get(name) or program.results.get(name)):
+            return not (table and services.compute.is_connected(table))
+        return bool(table and table.spec.computed)
 
     def _is_outdated(self) -> bool:
         spec = self.config.spec

@@ -139,9 +139,9 @@ class StoredTagTable(TagTable):
     def close(self) -> None:
         """From now on, results of this config are dropped."""
         # The schema that they are in may have been replaced already.
-        self._unlisted = None
+        self._unlisted, self.is_closed = None, True
         self.finish()
-        self._store, self.is_closed = None, True
+        self._store = None
 
     async def neighbours(self) -> set[str]:
         others = self._registry.at(self.spec.base, but=self.spec.name)

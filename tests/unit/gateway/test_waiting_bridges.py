@@ -98,3 +98,59 @@ async def test_a_formula_keeps_up_with_its_input(tmp_path, monkeypatch, edited):
             await asyncio.sleep(2)
             assert rig.values()["line"]["twice"] == 2 * value
         assert "c" in rig.services.config.bridges[edited].tags
+
+
+def with_formulas(tags=None, device="plc", **computed):
+    return bridge(device, {"a": "a", "b": "b"} | (tags or {}), computed=computed)
+
+
+@pytest.mark.parametrize(
+    ("edited", "factor", "waits"),
+    [
+        (with_formulas({"c": "c"}, x="2 * a", y="b"), 2, True),
+        (with_formulas(x="3 * a", y="b"), 3, True),
+        (with_formulas(x="z", y="b", z="3 * a") | {"alarms": {"high": "a > 9"}}, 3, True),
+        (with_formulas({"a": {"address": "a", "scale": 5}}, x="2 * a", y="b"), 10, False),
+        (with_formulas({"c": "a"}, x="3 * c", y="b"), 3, False),
+        (with_formulas(x={"expr": "3 * a", "unit": "m"}, y="b"), 3, False),
+        (with_formulas(x="2 * a"), 2, False),
+        (with_formulas(device="other", x="2 * a", y="b"), 2, False),
+        (bridge("plc", {"a": "a", "x": "a"}), 1, False),
+    ],
+)
+@in_virtual_time
+async def test_a_bridge_with_formulas_waits_only_if_all_results_stay_right(
+    tmp_path, monkeypatch, edited, factor, waits
+):
+    bridges = {"press": with_formulas(x="2 * a", y="b")}
+    async with Rig(tmp_path).running(bridges=bridges) as rig:
+        await rig.reaches("healthy")
+        delay_turns(rig, monkeypatch)
+        # The second edit comes while the first waits for its turn.
+        for each in (with_formulas({"d": "d"}, x="2 * a", y="b"), edited):
+            rig.config["bridges"]["press"] = each
+            rig.save()
+            await asyncio.sleep(3)
+        tags = rig.services.tags
+        assert (tags.bridges["press"].configured is not tags.configured["press"]) == waits
+        # The turn comes in between.
+        for value in range(1, 12):
+            for device in rig.devices.values():
+                device.values["a"] = value
+            await asyncio.sleep(2)
+            assert rig.values()["press"]["x"] == factor * value
+        assert tags.bridges["press"].configured is tags.configured["press"]
+
+
+@in_virtual_time
+async def test_a_total_counts_everything_once_while_its_bridge_waits(tmp_path, monkeypatch):
+    total = {"counter": "a"}
+    async with Rig(tmp_path).running(bridges={"press": with_formulas(total=total)}) as rig:
+        await rig.reaches("healthy")
+        delay_turns(rig, monkeypatch)
+        rig.config["bridges"]["press"] = with_formulas({"c": "c"}, total=total)
+        rig.save()
+        for step in range(1, 15):
+            rig.devices["plc"].values["a"] += 10
+            await asyncio.sleep(2)
+            assert rig.values()["press"]["total"] == 10 * step
