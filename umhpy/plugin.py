@@ -1,13 +1,6 @@
 """All that a plugin needs to add a protocol, an output, a worker type or a step of plans."""
 
-from umhpy._core import (
-    BlockField,
-    Messages,
-    MqttSession,
-    SparkplugCodec,
-    decode_opcua_changes,
-    float32,
-)
+from umhpy._core import BlockField, Messages, MqttSession, float32
 from umhpy._plugin.blocking import BlockingDriver
 from umhpy._plugin.context import GatewayContext, GatewayWorker, TagState, WriteResult
 from umhpy._plugin.data import Batch, Record, Removal, Sample, Schema, TagInfo
@@ -78,7 +71,6 @@ __all__ = [
     "Schema",
     "Session",
     "Sink",
-    "SparkplugCodec",
     "Step",
     "StepContext",
     "StepFailed",
@@ -97,7 +89,6 @@ __all__ = [
     "Value",
     "ValueType",
     "WriteResult",
-    "decode_opcua_changes",
     "float32",
     "hookimpl",
 ]

@@ -12,7 +12,8 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
-from umhpy.plugin import TagError, Value, decode_opcua_changes, float32
+from umhpy._core import decode_opcua_changes
+from umhpy.plugin import TagError, Value, float32
 from umhpy.plugins.opcua import status
 from umhpy.plugins.opcua.address import Identifier, NodeName
 

@@ -2,7 +2,8 @@
 
 import hashlib
 
-from umhpy.plugin import OutputGateway, Received, SparkplugCodec, Value
+from umhpy._core import SparkplugCodec
+from umhpy.plugin import OutputGateway, Received, Value
 from umhpy.plugins.sparkplug.device import Datatype, Device
 from umhpy.plugins.sparkplug.node import REBIRTH
 

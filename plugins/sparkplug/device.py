@@ -9,7 +9,8 @@ from collections.abc import AsyncIterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from umhpy.plugin import Batch, Record, Sample, Schema, SparkplugCodec, TagInfo, Value
+from umhpy._core import SparkplugCodec
+from umhpy.plugin import Batch, Record, Sample, Schema, TagInfo, Value
 from umhpy.plugins.sparkplug.link import now_ms
 
 # No tag's name has a space, so these cannot collide with one.

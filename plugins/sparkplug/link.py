@@ -10,7 +10,8 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
-from umhpy.plugin import LinkError, Messages, Received, Session, SparkplugCodec
+from umhpy._core import SparkplugCodec
+from umhpy.plugin import LinkError, Messages, Received, Session
 from umhpy.plugins.mqtt.output import MqttOutput
 from umhpy.plugins.mqtt.settings import BrokerKeys, MqttSettings
 

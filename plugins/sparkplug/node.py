@@ -7,7 +7,8 @@ from dataclasses import replace
 from itertools import chain
 from typing import Literal
 
-from umhpy.plugin import Batch, DeadLetter, OutputGateway, Sample, SparkplugCodec, TagInfo, Value
+from umhpy._core import SparkplugCodec
+from umhpy.plugin import Batch, DeadLetter, OutputGateway, Sample, TagInfo, Value
 from umhpy.plugins.sparkplug.device import Datatype, Device
 from umhpy.plugins.sparkplug.link import Link, TooLarge, now_ms
 
