@@ -96,6 +96,7 @@ class BrokerConnection(OutputConnection[Output[Any]]):
             metadata_refusal=self._metadata.refusal if self._metadata else None,
             throttled=throttle.is_active(now),
             quota_exhausted=throttle.is_exhausted(now),
+            values_held_back=throttle.holds_back_values(now),
             dropped_requests=self._dropped_requests,
         )
 

@@ -71,6 +71,8 @@ class OutputSeen(NamedTuple):
     #: The broker has a quota, which the output keeps to.
     throttled: bool = False
     quota_exhausted: bool = False
+    #: The quota has let no value pass for some seconds, though other messages may have.
+    values_held_back: bool = False
     #: How many write requests came too fast to be looked at, if any did lately.
     dropped_requests: int = 0
 

@@ -30,6 +30,11 @@ class _Piece(NamedTuple):
     handle: Awaitable[Sequence[Refusal]]
     answer: asyncio.Future[Sequence[Refusal]]
 
+    @property
+    def has_result(self) -> bool:
+        answer = self.answer
+        return answer.done() and not answer.cancelled() and not answer.exception()
+
 
 class Sender:
     """All of one output's messages pass through it. It outlives connections.
@@ -75,11 +80,10 @@ class Sender:
         if self._rounds:
             self._rounds.cancel()
         oldest: dict[str, Suspect] = {}
-        for call, indexes, handle, answer in self._open:
-            if answer.done() and not answer.cancelled() and not answer.exception():
-                answered, refusals = len(indexes), answer.result()
-            else:
-                answered, refusals = self._output.answered_so_far(handle)
+        for piece in self._open:
+            call, indexes = piece.call, piece.indexes
+            answered, refusals = self._answered_so_far(piece)
+            if not piece.has_result:
                 index = indexes[min(answered, len(indexes) - 1)]
                 oldest.setdefault(call.kind, Suspect.at(call, index))
             call.remaining = call.remaining[min([answered, *(r.index for r in refusals)]) :]
@@ -103,6 +107,7 @@ class Sender:
             call.finish()
         elif self._rounds or self._needs_rounds(call) or self._has_met_a_quota():
             self._waiting.append(call)
+            self._note_waiting_values()
             self._start_rounds()
         else:
             self._send_whole(call)
@@ -114,16 +119,21 @@ class Sender:
 
     def _has_met_a_quota(self) -> bool:
         """Whether an open piece has a refusal for quota, which a new call must not overtake."""
-        for _, _, handle, answer in self._open:
-            if not answer.done():
-                _, refusals = self._output.answered_so_far(handle)
-            elif answer.cancelled() or answer.exception():
-                continue
-            else:
-                refusals = answer.result()
+        for piece in self._open:
+            _, refusals = self._answered_so_far(piece)
             if any(refusal.throttled for refusal in refusals):
                 return True
         return False
+
+    def _answered_so_far(self, piece: _Piece) -> tuple[int, Sequence[Refusal]]:
+        """How many of the piece's first messages have an answer, and its refusals until now."""
+        if piece.has_result:
+            return len(piece.indexes), piece.answer.result()
+        return self._output.answered_so_far(piece.handle)
+
+    def _note_waiting_values(self) -> None:
+        are_waiting = any(call.kind == "values" and call.remaining for call in self._waiting)
+        self.throttle.on_waiting(self._loop.time(), has_values=are_waiting)
 
     def _send_whole(self, call: Call) -> None:
         piece = self._hand_over(call, len(call.remaining))
@@ -211,6 +221,7 @@ class Sender:
             self._waiting[:0] = [piece.call for piece in self._open]
             await self._wait_for_answers()
             while any(map(self._needs_rounds, self._calls_by_priority())):
+                self._note_waiting_values()
                 if pause := self.throttle.pause(self._loop.time()):
                     await asyncio.sleep(pause)
                 # What has the highest priority is chosen after this wait.
@@ -221,6 +232,7 @@ class Sender:
                 self._send_whole(self._waiting[0])
                 del self._waiting[0]
             self._rounds = None
+            self._note_waiting_values()
             if self._loop.time() - self._attached_at > _STEADY_AFTER:
                 self.hang_ups.on_steady()
         except Exception as error:
@@ -309,5 +321,8 @@ class Sender:
             throttled += [refusal for refusal in refusals if refusal.throttled]
             if throttled:
                 self.throttle.on_refusal(self._loop.time())
+            waited = len(piece.call.remaining)
             self._settle(piece, refusals, held_up)
+            if piece.call.kind == "values" and len(piece.call.remaining) < waited:
+                self.throttle.on_value_passed(self._loop.time())
         return throttled

@@ -16,6 +16,9 @@ _MAX_ROUND_MESSAGES = 1024
 # Without a refusal for this long, messages are sent at full speed again.
 _ACTIVE_FOR = 60.0
 _EXHAUSTED_AFTER = 5.0
+# Values count as held back when none has passed for as long as a silent broker is given. That is
+# shown for a while longer, so that a value that passes now and then does not turn the output green.
+_HELD_BACK_AFTER, _HELD_BACK_SHOWN_FOR = 3.0, 10.0
 # A message that is refused this often, while others pass in between, meets a quota of its topic.
 _MAX_REFUSALS = 10
 
@@ -37,6 +40,9 @@ class Throttle:
         self._recent: deque[tuple[float, int]] = deque()
         # Since when every message has been refused.
         self._exhausted_since: float | None = None
+        # Since when values have been waiting with none passing.
+        self._waiting_since: float | None = None
+        self._held_back_until = -math.inf
         # How often the oldest value has been refused while other messages passed.
         self._refusals = 0
         self._have_others_passed = False
@@ -49,9 +55,28 @@ class Throttle:
         since = self._exhausted_since
         return since is not None and now - since > _EXHAUSTED_AFTER
 
+    def holds_back_values(self, now: float) -> bool:
+        """Whether no value has passed for some seconds, now or a moment ago."""
+        return self._has_waited_long(now) or now < self._held_back_until
+
+    def on_waiting(self, now: float, *, has_values: bool) -> None:
+        """Call it whenever the calls that wait for a round have changed."""
+        if not (has_values and self.is_active(now)):
+            self.on_value_passed(now)
+        elif self._waiting_since is None:
+            self._waiting_since = now
+
+    def on_value_passed(self, now: float) -> None:
+        if self._has_waited_long(now):
+            self._held_back_until = now + _HELD_BACK_SHOWN_FOR
+        self._waiting_since = None
+
+    def _has_waited_long(self, now: float) -> bool:
+        return self._waiting_since is not None and now - self._waiting_since > _HELD_BACK_AFTER
+
     def on_connect(self, now: float) -> None:
         """The backlog of an outage would exceed a quota that the broker is known to have."""
-        self._exhausted_since = None
+        self._exhausted_since = self._waiting_since = None
         if self._refused_at > -math.inf:
             self._active_until = now + _ACTIVE_FOR
 

@@ -53,6 +53,11 @@ class OutputWorker(BuiltinWorker[OutputConfig, OutputSeen]):
                 f"values come faster than {target} takes them; the backlog grows; "
                 + _advice(seen, spec)
             )
+        if seen.values_held_back:
+            return Degraded(
+                f"the quota of {target} has held back all values for seconds; they wait in the "
+                "store; publish less, set `status: online`, or raise the quota"
+            )
         if seen.subscribing:
             return Starting(f"subscribing to writes at {target}")
         if seen.proven and seen.throttled:

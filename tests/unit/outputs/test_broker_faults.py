@@ -221,6 +221,41 @@ async def test_a_quota_that_is_used_up_degrades_and_loses_nothing(tmp_path):
     assert broker.values("_raw/a") == up_to(100)
 
 
+@pytest.mark.parametrize("seconds_between_values", [6, 1000])
+@in_virtual_time
+async def test_a_quota_that_holds_back_all_values_degrades_soon_and_steadily(
+    tmp_path, seconds_between_values
+):
+    broker, clock = SimulatedBroker().install(), asyncio.get_running_loop().time
+
+    def judge(topic, _):
+        nonlocal passed_at
+        if "_raw" in topic:
+            if clock() < passed_at + seconds_between_values:
+                return QUOTA_EXCEEDED
+            passed_at = clock()
+        return ACCEPT
+
+    async with Rig(tmp_path, out=MQTT).running() as rig:
+        await rig.count(1, 3, pause=1)
+        await rig.becomes("healthy")
+        broker.judge, passed_at, verdicts = judge, clock(), []
+        # Values are so rare that the backlog is not seen to grow for a long time.
+        for value in range(4, 8):
+            await rig.poll(a=value)
+            for _ in range(12):
+                await asyncio.sleep(0.5)
+                verdicts.append(rig.verdict())
+        # These are the first 2.5 s, and all from 4.5 s on.
+        assert {each.health for each in verdicts[:5]} == {"healthy"}
+        assert {each.health for each in verdicts[8:]} == {"degraded"}
+        assert "has held back all values" in verdicts[8].reason
+        broker.judge = lambda *_: ACCEPT
+        await rig.caught_up()
+        await rig.becomes("healthy")
+    assert broker.first_arrivals("_raw/a") == up_to(7)
+
+
 @in_virtual_time
 async def test_a_quota_on_one_topic_does_not_hold_up_the_others(tmp_path):
     broker = SimulatedBroker(lambda t, _: QUOTA_EXCEEDED if t.endswith("_raw/t0") else ACCEPT)
