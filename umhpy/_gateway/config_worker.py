@@ -225,9 +225,12 @@ class ConfigWorker(BuiltinWorker[ConfigSource, ConfigSeen]):
             self._uncopied = self._copy_error = None
 
     def _note_edits(self, files: Files, now_ms: int) -> None:
-        services = self._services
+        versions, config = Versions(self._services.data_dir), self._services.configs.loaded
         try:
-            Versions(services.data_dir).note_edits(files, services.configs.loaded.secrets, now_ms)
+            versions.note_edits(files, config.secrets, now_ms)
+            # The lists of a bridge whose plugin is broken have not been read.
+            if not config.unusable:
+                versions.remove_unused_uploads(files)
         except OSError as error:
             log.warning("cannot keep the history of the config: %s", format_error(error))
 

@@ -48,6 +48,7 @@ class Folder:
             (self.path / name).write_bytes(data.encode() if isinstance(data, str) else data)
         config = load(read := Files(self.path / MAIN), REGISTRY)
         versions.Versions(self.path / "data").note_edits(read, config.secrets, 0)
+        versions.Versions(self.path / "data").remove_unused_uploads(read)
 
     @property
     def editor(self):
@@ -194,6 +195,60 @@ def test_a_config_and_its_lists_are_saved_together_or_not_at_all(folder, monkeyp
     finish_interrupted_save(folder.path / MAIN)
     saved = {folder.path / name: data for name, data in (lists | {MAIN: text.encode()}).items()}
     assert folder.contents() == before | saved | {folder.path / "new": False}
+
+
+def test_a_kill_at_any_step_of_a_save_leaves_no_partial_file(folder, monkeypatch):
+    folder.save(START + PRESS % "a.csv", {"a.csv": rows(1)})
+    before, at_kills, sync = folder.contents(), [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda file: (at_kills.append(folder.contents()), sync(file)))
+    lists = {"new/b.csv": b"name,address\nb,coil:0\n", "a.csv": rows(2)}
+    folder.save(START + PRESS % "[a.csv, new/b.csv]", lists)
+    after, outcomes = folder.contents(), []
+    monkeypatch.undo()
+    for at_kill in at_kills:
+        for path in filter(Path.is_file, folder.contents()):
+            path.unlink()
+        for path in filter(at_kill.get, at_kill):
+            path.write_bytes(at_kill[path])
+        finish_interrupted_save(folder.path / MAIN)
+        outcomes.append([before | {folder.path / "new": False}, after].index(folder.contents()))
+    assert outcomes == sorted(outcomes)
+    assert set(outcomes) == {0, 1}
+
+
+def test_unused_uploads_are_removed_but_no_file_of_the_user(folder, monkeypatch):
+    monkeypatch.setattr(versions, "KEPT", 2)
+
+    def upload(name, number=1, rest=""):
+        folder.save(START + PRESS % name + rest, {name: rows(number)})
+        folder.write({})
+
+    def names():
+        found = {str(path.relative_to(folder.path.parent)) for path in folder.contents()}
+        return {name.partition("/")[2] for name in found} - {"", "data", MAIN}
+
+    folder.write({"own.csv": rows(1), "same.csv": rows(1), MAIN: START + PRESS % "own.csv"})
+    upload("own.csv", 2)
+    for name in ("same.csv", "edited.csv", "shared/a.csv", "commented.csv", "twice.csv"):
+        upload(name)
+        if name == "edited.csv":
+            folder.write({name: rows(3)})
+        elif name == "shared/a.csv":
+            folder.write({"shared/notes.txt": "mine"})
+    upload("twice.csv", 2, "# commented.csv\n")
+    for number in range(6):
+        upload(f"f{number}/deep/{number}.csv", rest="# commented.csv\n")
+    kept = {"own.csv", "same.csv", "edited.csv", "shared", "shared/notes.txt", "commented.csv"}
+    needed = {name for n in (3, 4, 5) for name in (f"f{n}", f"f{n}/deep", f"f{n}/deep/{n}.csv")}
+    assert names() == kept | needed
+
+    # An edit that has not been loaded yet may name any list.
+    load(read := Files(folder.path / MAIN), REGISTRY)
+    monkeypatch.setattr(versions, "KEPT", 0)
+    folder.save(START + PRESS % "f5/deep/5.csv", {})
+    (folder.path / MAIN).write_text(START + PRESS % "f3/deep/3.csv")
+    versions.Versions(folder.path / "data").remove_unused_uploads(read)
+    assert names() == kept | needed
 
 
 def test_the_history_is_bounded_and_says_which_lists_it_has_dropped(folder, monkeypatch):

@@ -11,6 +11,8 @@ The `editor` shows a file with its secrets replaced by `redaction`. It loads a d
 - `maintainer_policy` adds the limits of that role. It uses `write_paths` and `stored_secrets`.
 
 `saving` then replaces the files together, and `versions` keeps what they held before.
+`created_files` removes uploaded lists once no version needs them.
 
-Everything here blocks. Every gateway imports `saving`, `versions` and `draft`, so they stay small.
+Everything here blocks. Every gateway imports `saving`, `versions`, `created_files` and `draft`, so
+they stay small.
 """

@@ -2,6 +2,7 @@
 
 Each new file is first written beside its old one. A note beside the config then lists them, until
 all have been renamed. If the gateway finds that note when it starts, it renames the rest.
+An earlier note lists the files that are being written, so that a start can remove what is left.
 """
 
 import contextlib
@@ -9,7 +10,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ def replace_together(main: Path, replacements: Sequence[Replacement]) -> None:
 
     Raises OSError and ChangedMeanwhile.
     """
-    with contextlib.ExitStack() as undo:
+    with _noting_partials(main, replacements), contextlib.ExitStack() as undo:
         for path, old, new in replacements:
             if old is not None and not os.access(path, os.W_OK):
                 raise PermissionError("it is read-only")
@@ -61,10 +62,27 @@ def replace_together(main: Path, replacements: Sequence[Replacement]) -> None:
 def finish_interrupted_save(main: Path) -> None:
     """A file that someone has edited since the crash stays as it is."""
     with contextlib.suppress(OSError, ValueError):
-        for name, old in json.loads(_note(main).read_bytes()).items():
-            if _partial(path := Path(name)).exists() and _digest(_contents(path)) == old:
-                _partial(path).replace(path)
-        _note(main).unlink()
+        if _note(main).exists():
+            for name, old in json.loads(_note(main).read_bytes()).items():
+                if _partial(path := Path(name)).exists() and _digest(_contents(path)) == old:
+                    _partial(path).replace(path)
+            _note(main).unlink()
+        for name in json.loads(_note_of_partials(main).read_bytes()):
+            _partial(Path(name)).unlink(missing_ok=True)
+        _note_of_partials(main).unlink()
+    for note in (_note(main), _note_of_partials(main)):
+        _quietly(note.with_name(f"{note.name}.partial").unlink)
+
+
+@contextlib.contextmanager
+def _noting_partials(main: Path, replacements: Sequence[Replacement]) -> Iterator[None]:
+    names = [str(each.path.absolute()) for each in replacements]
+    # An included file may be writable although the main file's folder is not.
+    _quietly(lambda: write_atomically(_note_of_partials(main), json.dumps(names).encode()))
+    try:
+        yield
+    finally:
+        _quietly(_note_of_partials(main).unlink)
 
 
 def _prepare(path: Path, data: bytes, like: Path) -> None:
@@ -114,3 +132,7 @@ def _partial(path: Path) -> Path:
 
 def _note(main: Path) -> Path:
     return main.with_name(f".{main.name}.saving")
+
+
+def _note_of_partials(main: Path) -> Path:
+    return main.with_name(f".{main.name}.writing")

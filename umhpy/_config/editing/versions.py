@@ -4,6 +4,7 @@ It is the folder `config-versions` in `data_dir`, which only the owner can read,
 hold secrets. `<id>.json` is one version of one YAML file. The ids rise, so the order does not
 depend on the clock. `current.json` says what each file holds now, so that its text is still known
 after someone has edited it on the gateway. `contents/` has those texts and all lists, by hash.
+`created.json` is the record of `created_files`.
 """
 
 import base64
@@ -13,9 +14,11 @@ import json
 import secrets
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from umhpy._config.editing.created_files import CreatedFiles
 from umhpy._config.editing.draft import EDIT_ON_GATEWAY, Author
 from umhpy._config.files import Files, stamp
 from umhpy._config.text import readable
@@ -116,6 +119,31 @@ class Versions:
             if all(stamp(path) == files.stamps.get(path) for path in paths):
                 self._note_edits(files, its_secrets, now_ms)
 
+    def remove_unused_uploads(self, files: Files) -> None:
+        """Removes the uploaded lists that neither `files` nor any version names.
+
+        `files` must be those of the running config and of the last good copy. Raises OSError.
+        """
+
+        @cache
+        def in_history() -> set[str]:
+            return {name for each in self.all() for name in (*each.lists, *each.uploaded)}
+
+        def is_needed(name: str) -> bool:
+            if name in files.contents or name in in_history():
+                return True
+            # An unused template may name it, or a bridge that is commented out.
+            texts = (readable(files.contents[file]) for file in files.documents)
+            return any(Path(name).name in text for text in texts)
+
+        with _lock:
+            created = self._created(files)
+            if created and all(stamp(path) == then for path, then in files.stamps.items()):
+                created.remove_unless(is_needed)
+
+    def _created(self, files: Files) -> CreatedFiles:
+        return CreatedFiles(self._folder / "created.json", files.folder)
+
     @contextlib.contextmanager
     def saving(
         self,
@@ -147,7 +175,8 @@ class Versions:
                     write_atomically(self._contents / its_hash, data)
             kept = self._keep(file, before.contents[file], state, author, now_ms, uploaded)
             try:
-                yield kept
+                with self._created(before).uploading({n: after.contents[n] for n in uploaded}):
+                    yield kept
             except BaseException:
                 (self._folder / f"{kept}.json").unlink()
                 raise
