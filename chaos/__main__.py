@@ -70,7 +70,7 @@ async def _run(arguments: argparse.Namespace, kinds: list[str], plant: Plant) ->
             ledger.errors += gauges.growth()
             done = soak_load.done.items()
             print("also:", ", ".join(f"{count} {what}" for what, count in done))
-            ledger.errors += [f"none of its {what} worked" for what, count in done if not count]
+            ledger.errors += soak_load.errors()
         else:
             await schedule.run(kinds, arguments.faults, 60 * arguments.minutes)
         await plant.finish()

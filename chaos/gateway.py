@@ -34,6 +34,7 @@ _STOP_TIME = 5.0
 # A disk's trouble lasts on until the store has had this long to write what it kept in memory.
 _CATCH_UP = 0.5
 _SKIPS_SHOWN_FOR = 3.0
+_SEPARATE_PLUGINS = ("ethernetip", "s7")
 
 
 class Gateway:
@@ -61,7 +62,8 @@ class Gateway:
 
     @staticmethod
     def _install_plugins(folder: Path) -> dict[str, str]:
-        plugins = {"chaos": "chaos.gateway_plugin", "s7": "umhpy_s7"}
+        plugins = {name: f"umhpy_{name}" for name in _SEPARATE_PLUGINS}
+        plugins["chaos"] = "chaos.gateway_plugin"
         installed = entry_points(group="umhpy").names
         lines = [
             f"{name} = {module}\n" for name, module in plugins.items() if name not in installed
@@ -69,7 +71,8 @@ class Gateway:
         (about := folder / "chaos-1.dist-info").mkdir()
         (about / "METADATA").write_text("Metadata-Version: 2.1\nName: chaos\nVersion: 1\n")
         (about / "entry_points.txt").write_text("".join(["[umhpy]\n", *lines]))
-        return {"PYTHONPATH": f"{folder}:{ROOT}:{ROOT / 'plugins/s7'}"}
+        paths = [folder, ROOT, *(ROOT / "plugins" / name for name in _SEPARATE_PLUGINS)]
+        return {"PYTHONPATH": os.pathsep.join(map(str, paths))}
 
     def shift_clock(self, seconds: int) -> None:
         at = now()
@@ -101,8 +104,11 @@ class Gateway:
         waits.sample("gateway", pid)
         # The API names the child too late, and not at all while it is degraded.
         with contextlib.suppress(OSError):
-            for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[-1:]:
-                waits.sample("child", int(child))
+            for child in reversed(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()):
+                # Trials and external programs are children too.
+                if Path(f"/proc/{child}/cmdline").read_text().endswith(f"\0{CHILD}\0"):
+                    waits.sample("child", int(child))
+                    break
 
     def start(self) -> None:
         self._started_at = now()
