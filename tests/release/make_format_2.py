@@ -8,14 +8,9 @@ backup.zip, which `umhpy backup --backlog` made of the same folder.
 From `tests`, run `python -m release.make_format_2 ARCHIVE`.
 """
 
-import json
-import struct
-import sys
-import tempfile
-import zipfile
-from pathlib import Path
+from release.archive_steps import Sample, write_archive
 
-from harness import Broker, Gateway, Plc, umhpy, until
+from harness import umhpy, until
 
 CONFIG = """\
 name: edge1
@@ -57,76 +52,22 @@ bridges:
 """
 
 
-def use(gateway, plc):
-    """Gives the gateway something of each kind to store. Returns the result of its command."""
+def make(folder, is_killed):
+    sample = Sample(folder, CONFIG, {9: 0, 10: 65534})
+    gateway, backup = sample.gateway, folder / "backup.zip"
     for strokes, parts in ((65534, 0), (65535, 1), (3, 5)):
-        plc.holding[10] = strokes
+        sample.plc.holding[10] = strokes
         until(lambda parts=parts: gateway.values().get("parts") == parts)
-    gateway.put("setpoint", 42)
-    gateway.put("speed", "fast")
-    command = gateway.put("go", 7, id="first")
+    sample.write()
     for action, body in (("worn/acknowledge", {}), ("serviced/shelve", {"for": "1d"})):
         route = f"/api/v1/bridges/press/alarms/{action}"
         assert gateway.request(route, "POST", gateway.token, body)[0] == 200
-    old = gateway.request("/api/v1/config", token=gateway.token)[1]
-    edit = {key: old[key] for key in ("file", "version")}
-    edit["text"] = old["text"].replace("count:", "n:")
-    gateway.request("/api/v1/config", "PUT", gateway.token, edit)
-    until(lambda: "n" in gateway.values())
-    return command
-
-
-def make(folder, is_killed):
-    plc, broker, gateway = Plc().start(), Broker(folder), Gateway(folder)
-    served = plc.counter()
-    plc.holding |= dict(enumerate(struct.unpack(">8H", b"\xff" * 8 + "Süd".encode() + bytes(4)), 1))
-    plc.holding |= {9: 0, 10: 65534}
-    gateway.path.write_text(CONFIG.replace("PORT", str(plc.port)))
-    # With the broker not started, all stays in the store.
-    gateway.env = {"API": gateway.url[7:], "BROKER": broker.url}
-    gateway.start()
-    (folder / "data" / "token").write_text("fixture-token")
-    until(lambda: len(served) > 4)
-    command = use(gateway, plc)
-    # The held values and the results must have reached the files.
-    count = len(served)
-    until(lambda: len(served) > count + 8)
-    gateway.kill() if is_killed else gateway.stop()
-    names = [gateway.path, *(p for p in (folder / "data").rglob("*") if p.is_file())]
-    stored = {str(path.relative_to(folder)): path.read_bytes() for path in names}
-    backup = folder / "backup.zip"
+    sample.rename_a_tag()
+    sample.wait_for_polls(8)
+    stored = sample.end(is_killed)
     assert umhpy("backup", gateway.path, backup, "--backlog", env=gateway.env).returncode == 0
-
-    # What this very version makes of it, with the device gone, is what every later one must.
-    plc.stop()
-    seen = broker.start().subscribe()
-    gateway.start()
-    until(lambda: "bad" in (seen.values("_quality/n") or [""])[-1])
-    messages = [[m.topic, m.payload] for m in seen.messages("umh/v1/acme/press/")]
-    end = next(n for n, (_, payload) in enumerate(messages) if "connect" in str(payload))
-    routes = {
-        "/api/v1/holds": "holds",
-        "/api/v1/writes": "writes",
-        "/api/v1/config/versions": "versions",
-        "/api/v1/bridges/press/tags/count/history?from_ms=0": "history",
-    }
-    asked = {r: f"{r}?config=true" if k == "writes" else r for r, k in routes.items()}
-    answers = {
-        r: (k, gateway.request(asked[r], token=gateway.token)[1][k]) for r, k in routes.items()
-    }
-    gateway.stop()
-    broker.stop()
-    expected = {"messages": messages[:end], "routes": answers, "command": command}
-    return stored | {
-        "expected.json": json.dumps(expected, indent=1),
-        "backup.zip": backup.read_bytes(),
-    }
+    return stored | sample.expected("?config=true") | {"backup.zip": backup.read_bytes()}
 
 
 if __name__ == "__main__":
-    with (
-        tempfile.TemporaryDirectory() as name,
-        zipfile.ZipFile(sys.argv[1], "x", zipfile.ZIP_DEFLATED) as out,
-    ):
-        for file, data in make(Path(name), "killed" in sys.argv[1]).items():
-            out.writestr(file, data)
+    write_archive(make)
