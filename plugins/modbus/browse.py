@@ -125,7 +125,8 @@ def _overview(surveys: list[tuple[int, Survey]], answers_any: bool) -> Findings:
 def _side_by_side(survey: Survey, start: int) -> Findings:
     address, data = str(Span(survey.table, start, start + 1)), bytes(survey.runs.get(start, b""))
     if not data:
-        lines = [f"{address} cannot be read."]
+        cause = f": {survey.first_failure}" if survey.first_failure else "."
+        lines = [f"{address} cannot be read{cause}"]
         return Findings(lines=lines, data={"address": address}, tags={}, found=False)
     if survey.table in BIT_TABLES:
         bit = bool(data[0])

@@ -8,6 +8,8 @@ from umhpy.plugins.modbus.types import parse_type
 # Kepware writes an array as 400001[10], and a string of 20 bytes as 400001.20H or 400001.20L.
 _ARRAY = re.compile(r"(.*\S) *\[([0-9]{1,9})\] *")
 _STRING = re.compile(r"(.*)\.([0-9]{1,9})([HhLl]) *")
+# Manuals write a text as ASCII[8], STRING(8) or the like.
+_SIZED_TEXT = re.compile(r"(?i)(ascii|utf-?8|string|str|text) *[\[(] *([0-9]{1,9}) *[\])]")
 # Neuron may add a byte order as in 1!400001#LB, or a string's length as in 1!400001.20D.
 _NEURON = re.compile(
     r"(?P<address>[0-9]+![0-9]+)(?:#(?P<order>[BL]{1,2})|\.(?P<length>[0-9]{1,9})(?P<form>[DE]?))"
@@ -43,6 +45,9 @@ def _split_type(name: str, keys: dict[str, Any], implied: dict[str, str]) -> Non
         del keys["type"]
     elif lowered in _WIDE:
         keys["type"], implied["charset"] = "string", _WIDE[lowered]
+    elif found := _SIZED_TEXT.fullmatch(name.strip()):
+        keys["type"] = "string"
+        _split_text_size(found[1].lower(), int(found[2]), keys, implied)
     elif known := parse_type(name, keys.get("length")):
         keys["type"], order = known
         if order:
@@ -50,6 +55,20 @@ def _split_type(name: str, keys: dict[str, Any], implied: dict[str, str]) -> Non
         if order in ("ABCD", "DCBA") and keys["type"] in ("int8", "uint8"):
             # ioBroker's uint8be and uint8le are the low byte of a register in that order.
             keys.setdefault("byte", "low")
+
+
+def _split_text_size(word: str, size: int, keys: dict[str, Any], implied: dict[str, str]) -> None:
+    """ASCII[8] has 8 characters, but makers mean either characters or registers by STRING[8]."""
+    registers = str((size + 1) // 2)
+    if str(keys.get("length")) in (str(size), registers):
+        return
+    if word.startswith(("ascii", "utf")) or "length" in keys:
+        implied["length"] = registers
+    else:
+        raise ValueError(
+            f"the {size} in the type can mean characters or registers; write ASCII[{size}] for "
+            f"characters, or set `length` to {size} for registers"
+        )
 
 
 def _split_neuron(address: str, keys: dict[str, Any], implied: dict[str, str]) -> None:

@@ -25,6 +25,7 @@ _BUDGET = {"holding": 15.0, "input": 15.0, "coil": 3.0, "discrete": 3.0}
 _STEPS = (1, 2, 4, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000)
 _SHORT_RANGE = 1000
 _ILLEGAL_FUNCTION = 0x01
+_NO_REPLY = "no reply; some devices are silent where they have no register"
 
 
 async def find_units(
@@ -79,6 +80,8 @@ class Survey:
     runs: dict[int, bytearray] = field(default_factory=dict)
     #: The largest step between two probed addresses. Shorter runs may have been missed.
     step: int = 1
+    #: Why the first request that failed did so.
+    first_failure: str | None = None
 
     @property
     def bytes_each(self) -> int:
@@ -106,6 +109,7 @@ class Scanner:
         #: Whether any request has had a reply.
         self.has_replied = False
         self._was_silent = False
+        self._first_failure: str | None = None
         self._read = read
         self._settings = settings
         self._progress = progress
@@ -118,12 +122,15 @@ class Scanner:
                 data = await self._ask(span)
             except ExceptionResponse as refused:
                 self.has_replied |= refused.code not in BEHIND_GATEWAY
+                self._first_failure = self._first_failure or str(refused)
                 if refused.code == _ILLEGAL_FUNCTION:
                     raise _NoSuchTable from None
                 if refused.code not in BUSY:
                     break
                 await asyncio.sleep(pause)
-            except (BadReply, TimeoutError):
+            except (BadReply, TimeoutError) as error:
+                cause = str(error) if isinstance(error, BadReply) else _NO_REPLY
+                self._first_failure = self._first_failure or cause
                 break
             else:
                 self.has_replied = True
@@ -145,9 +152,10 @@ class Scanner:
             raise
 
     async def survey(self, table: Table, within: range, step: int | None) -> Survey:
-        survey = Survey(table)
+        survey, self._first_failure = Survey(table), None
         with contextlib.suppress(_NoSuchTable):
             await self._sweep(survey, within, step)
+        survey.first_failure = self._first_failure
         return survey
 
     async def _sweep(self, survey: Survey, within: range, fixed: int | None) -> None:

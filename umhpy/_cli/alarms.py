@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections import Counter
 from datetime import datetime
 from typing import Any, get_args
 
@@ -28,9 +29,14 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps({"alarms": listed}))
     else:
-        normal = sum(alarm["state"] == "normal" for alarm in alarms)
-        print("\n".join([*lines, f"{normal:,} of {count(len(alarms), 'alarm')} normal"]))
+        print("\n".join([*lines, _summary(alarms)]))
     return 0
+
+
+def _summary(alarms: list[dict[str, Any]]) -> str:
+    states = Counter(alarm["state"] or "unknown" for alarm in alarms)
+    parts = ", ".join(f"{number:,} {state}" for state, number in sorted(states.items()))
+    return f"{count(len(alarms), 'alarm')}: {parts}" if alarms else "The config has no alarms."
 
 
 def _act(arguments: argparse.Namespace) -> int:

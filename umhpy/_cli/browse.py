@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import sys
 import time
 import typing
@@ -29,6 +30,7 @@ from umhpy._util.text import count, mask, printable, register_secrets, sanitize
 _ModelT = TypeVar("_ModelT", bound=BaseModel)
 _USAGE = "umhpy browse URL [options]\n       umhpy browse CONFIG BRIDGE [options]"
 _BAR = 30
+_CONNECTION_KEY = re.compile(r"(?<= )connection\.([a-z_]+)")
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -74,7 +76,7 @@ def main(arguments: argparse.Namespace) -> int:
     if flags.write and flags.write.exists():
         raise BadInput(f"{flags.write} exists already; choose another name, or remove it")
     findings = one_shot.run(
-        _browse(spec, data_dir, _from_flags(spec.driver.browse_model, flags, {}))
+        _browse(spec, data_dir, _from_flags(spec.driver.browse_model, flags, {}), bool(url))
     )
     if flags.json:
         print(json.dumps(findings.data))
@@ -141,7 +143,10 @@ def _spec_of(
     )
 
 
-async def _browse(spec: BridgeSpec, data_dir: Path, options: BaseModel) -> Findings:
+async def _browse(
+    spec: BridgeSpec, data_dir: Path, options: BaseModel, has_flags: bool
+) -> Findings:
+    """`has_flags` says that the connection's keys are given as flags, and not in a config."""
     drawn_at = 0.0
 
     def progress(doing: str, done: int, total: int) -> None:
@@ -156,7 +161,10 @@ async def _browse(spec: BridgeSpec, data_dir: Path, options: BaseModel) -> Findi
         async with one_shot.connected(spec, data_dir) as device:
             return await device.call(lambda driver: driver.browse(options, progress))
     except TagError as error:
-        raise BadInput(sanitize(str(error))) from None
+        cause = str(error)
+        if has_flags:
+            cause = _CONNECTION_KEY.sub(lambda found: _flag(found[1]), cause)
+        raise BadInput(sanitize(cause)) from None
     finally:
         if drawn_at:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -15,6 +15,7 @@ import { mergeSettings, settingText, withValue } from "./settings.js";
 /** @typedef {import("./edit.js").DraftText} DraftText */
 
 const MAX_PROBLEMS = 20;
+const MISSING_TAG = /^(.*?): (?:.*: )?there is no tag ([^\s;]+)/;
 const TYPED_SECRET =
   /((?:password|token|secret): )(?!["']?(?:hidden-|\$\{))("(?:\\.|[^"\\])*"|'(?:''|[^'])*'|[^\s{].*?(?=, \w+: |\}+$|$))/gm;
 
@@ -44,6 +45,25 @@ export function problemsOf(error) {
 }
 
 /**
+ * To the gateway a renamed tag is just missing. This tells the user what to do about that.
+ * @param {ConfigProblem} problem
+ * @param {ReturnType<ConfigEdit["renames"]>} renames
+ */
+function withRename(problem, renames) {
+  const [, place, missing] = problem.cause.match(MISSING_TAG) ?? [];
+  const rename = renames.find(
+    ({ from: [, bridge, , tag] }) =>
+      missing === `${bridge}.${tag}` || (missing === tag && place.startsWith(`bridges.${bridge}.`)),
+  );
+  if (!rename) return problem;
+  const what = `this still uses ${missing}, which you have renamed to ${rename.to.at(-1)}`;
+  return {
+    ...problem,
+    cause: `${place}: ${what}; change it here too, or give the tag its old name`,
+  };
+}
+
+/**
  * Returns the edit's text, and what is wrong with it or else what it changes. Throws ApiError.
  * @param {ConfigEdit} edit
  * @returns {Promise<ConfigPreview & {draft?: DraftText}>}
@@ -51,7 +71,9 @@ export function problemsOf(error) {
 export async function checkEdit(edit, values = edit.values) {
   try {
     const draft = await edit.draft(values);
-    return { draft, .../** @type {ConfigPreview} */ (await send("config/preview", draft)) };
+    const preview = /** @type {ConfigPreview} */ (await send("config/preview", draft));
+    const renames = edit.renames(values);
+    return { draft, ...preview, problems: preview.problems.map((p) => withRename(p, renames)) };
   } catch (error) {
     return { problems: problemsOf(error), warnings: [], changes: [] };
   }

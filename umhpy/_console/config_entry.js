@@ -13,10 +13,10 @@ import {
   yamlLink,
 } from "./config_parts.js";
 import { deviceLock, lockedBridgeKeys, outputLock } from "./config_rights.js";
-import { tagTable } from "./config_tags.js";
+import { listsOf, tagTable } from "./config_tags.js";
 import { h, patch } from "./dom.js";
 import { schemaForm } from "./form.js";
-import { formatInteger } from "./format.js";
+import { formatCount, formatInteger } from "./format.js";
 import { icon } from "./icons.js";
 import { breadcrumbs, button, emptyState, heading, notice, panel } from "./parts.js";
 import { reports } from "./reports.js";
@@ -161,11 +161,16 @@ function bridgePage(entry, tab) {
         ? formulaList(bridge, current === "alarms" ? "alarms" : "computed")
         : bridgeSettings(bridge);
   const links = h("div");
+  /** Only the gateway reads tag lists, so they are counted as lists. @param {string} key */
+  function countOf(key) {
+    const items = { ...asMapping(inherited[key]), ...asMapping(edit.get([...path, key])) };
+    const [typed, lists] = [Object.keys(items).length, key === "tags" && listsOf(bridge).length];
+    if (!lists) return formatInteger(typed);
+    return `${typed ? `${formatInteger(typed)} + ` : ""}${formatCount(lists, "list")}`;
+  }
   function render() {
     /** @param {string} key */
-    const count = (key) =>
-      key &&
-      h("span.count", formatInteger(Object.keys(asMapping(edit.get([...path, key]))).length));
+    const count = (key) => key && h("span.count", countOf(key));
     patch(
       links,
       tabs(
@@ -254,6 +259,7 @@ function removedPage({ edits, edit, path }) {
 export function entryView(scope, section, name, options) {
   const [state, tools] = [h("span.beside"), h("span.beside")];
   const noun = section === "bridges" ? "bridge" : "output";
+  let wasFound = false;
   const { element } = new Edits(scope, (edits) => {
     const found = findByName(edits.entries(section), name);
     patch(tools);
@@ -262,11 +268,14 @@ export function entryView(scope, section, name, options) {
         content: h(
           "section.panel",
           emptyState(
-            `The config has no ${noun} of this name`,
+            wasFound
+              ? `The ${noun} ${name} has been removed`
+              : `The config has no ${noun} of this name`,
             h("a", { href: `#/config/${section}` }, `Show all ${section}`),
           ),
         ),
       };
+    wasFound = true;
     const entry = { edits, inherited: {}, ...found };
     const { edit, path } = entry;
     if (edit.get(path) === undefined) return removedPage(entry);

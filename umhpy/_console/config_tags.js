@@ -55,6 +55,10 @@ export function inheritedNote({ inherited }, section, noun) {
   return count > 0 && h("p", `It also has ${formatCount(count, noun)} from its template.`);
 }
 
+/** The entries of the bridge's `tags_file`. @param {import("./config_entry.js").Entry} bridge */
+export const listsOf = ({ edit, path, inherited }) =>
+  [edit.get([...path, "tags_file"]) ?? inherited.tags_file ?? []].flat();
+
 /** @param {import("./config_entry.js").Entry} bridge @returns {import("./config_edits.js").Page} */
 export function tagTable(bridge) {
   const { edit, path } = bridge;
@@ -136,8 +140,7 @@ export function tagTable(bridge) {
   }
 
   function notes() {
-    const lists = [edit.get([...path, "tags_file"]) ?? bridge.inherited.tags_file ?? []].flat();
-    const files = lists.map((list) => settingText(isMapping(list) ? list.path : list));
+    const files = listsOf(bridge).map((list) => settingText(isMapping(list) ? list.path : list));
     const all = [
       shown.some((name) => tagLock(bridge, name)) &&
         lockNote("A maintainer cannot change a writable tag, except for its description."),

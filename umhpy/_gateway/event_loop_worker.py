@@ -57,8 +57,8 @@ class EventLoopWorker(BuiltinWorker[Services, EventLoopSeen]):
     @staticmethod
     def decide(s: Snapshot[Services, EventLoopSeen]) -> Verdict:
         if not (stall := s.seen.stall):
-            return Running("polls and leases keep their time")
-        late = f"polls and leases ran {stall.seconds:.1f} s late"
+            return Running("polls and other timed work run on time")
+        late = f"polls and other timed work ran {stall.seconds:.1f} s late"
         if stall.waited_for_core > stall.seconds / 2:
             return Degraded(f"{late}, because other programs or threads took all of the CPU")
         if stall.culprit:
@@ -67,7 +67,7 @@ class EventLoopWorker(BuiltinWorker[Services, EventLoopSeen]):
 
     def compare(self, seen: EventLoopSeen) -> list[Comparison]:
         late = f"{seen.stall.seconds:.1f} s late" if seen.stall else ""
-        return [expect("polls and leases", "on time", not seen.stall, late)]
+        return [expect("timed work", "on time", not seen.stall, late)]
 
     def _on_delay(self, seconds: float) -> None:
         is_starting = self._clock() - seconds < self._started_at + _START_TIME

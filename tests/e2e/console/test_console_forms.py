@@ -171,6 +171,23 @@ def test_an_output_is_added_and_removed_and_its_secret_never_shows(console, page
     assert "horse" not in plant.path.read_text()
 
 
+def test_the_pages_explain_a_list_a_rename_and_a_removal(console, page, plant):
+    (plant.folder / "more.csv").write_text("name,address\nheat,holding:3\n")
+    more = "    tags_file: more.csv\n    computed:\n      half: force / 2\n"
+    plant.path.write_text(plant.original + more)
+    console.go("config/bridges/press")
+    page.get_by_role("link", name="Tags 3 + 1 list").click()
+    console.button("Edit force").click()
+    field(console.dialog, "Name").fill("load")
+    console.answer("OK")
+    expect(console.region("Unsaved changes")).to_contain_text(
+        re.compile(r"computed\.half.*: this still uses force, which you have renamed to load")
+    )
+    console.button("Remove bridge…").click()
+    confirm(console)
+    expect(page.get_by_text("The bridge press has been removed")).to_be_visible()
+
+
 def test_two_editors_never_overwrite_each_other(console, page, plant):
     console.may_fail = {409}
     console.go("config/bridges/press?tab=tags")

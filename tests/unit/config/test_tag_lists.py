@@ -113,6 +113,20 @@ def test_what_is_ignored_is_noted(tmp_path):
     ]
 
 
+def test_a_text_may_have_its_size_in_the_type_unless_that_is_ambiguous(tmp_path):
+    head = "name,address,type,length\n"
+    rows = "a,40001,ASCII[8],\nb,40011,utf8 (7),\nc,40021,ASCII[8],8\nd,40031,String[6],3\n"
+    tags = loaded(config_for(tmp_path, head + rows)).bridges["b"].tags.values()
+    assert [(tag.type, tag.length) for tag in tags] == [("string", n) for n in (4, 4, 8, 3)]
+    for row, cause in {
+        "a,40001,string[6],": "can mean characters or registers",
+        "a,40001,ASCII[8],5": "says length 4, and `length` another",
+        "a,40001,ASCII[0],": "greater than or equal to 1",
+    }.items():
+        with pytest.raises(BadConfig, match=cause):
+            loaded(config_for(tmp_path, head + row))
+
+
 def test_kepwares_export(tmp_path):
     data = (
         "Tag Name,Address,Data Type,Respect Data Type,Client Access,Scan Rate,Scaling,Raw Low,"

@@ -43,7 +43,7 @@ async def test_late_polls_degrade_the_gateway_for_a_while(
         await asyncio.sleep(5)
         assert len(rig.services.loop_delay.stalls) >= (len(stalls) if stalls[0] > 0.2 else 1)
         assert rig.report().health == ("degraded" if reason else "healthy")
-        assert (reason or "keep their time") in rig.report("event_loop").reason
+        assert (reason or "run on time") in rig.report("event_loop").reason
         await rig.reaches("healthy")
 
 

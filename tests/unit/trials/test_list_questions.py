@@ -138,5 +138,5 @@ def test_leaving_out_a_row_never_takes_another_one_with_it(explain):
 
 
 def test_a_refused_cell_is_quoted(explain):
-    (asked,) = explain(modbus(), "Name,Address,Type\na,1,U16\nb,2,ASCII[8]")["questions"]
-    assert asked["text"].startswith('row 3 (b), column "Type": is "ASCII[8]", but must be bool, ')
+    (asked,) = explain(modbus(), "Name,Address,Type\na,1,U16\nb,2,Matrix")["questions"]
+    assert asked["text"].startswith('row 3 (b), column "Type": is "Matrix", but must be bool, ')
