@@ -54,6 +54,8 @@ class Conformance:
         self.bd_seqs = []
         #: The birth of each device that is alive.
         self.births = {}
+        #: Each topic, and the names of the metrics and properties in each birth.
+        self.names = set()
         self._ids = group, node
         self._seq = self._born_ms = None
         self._began_ms = time.time() * 1000
@@ -88,6 +90,10 @@ class Conformance:
         assert kind != "DDATA" or device in self.births, f"data of {device} without a birth"
         decoded = parsed.message_type.payload.decode(payload, birth=self.births.get(device))
         self.messages.append((kind, device))
+        self.names.add(topic.removesuffix(device) + "<bridge>" if device else topic)
+        for metric in raw.metrics if kind != "DDATA" else ():
+            self.names.add(f"{kind} has {metric.name}")
+            self.names |= {f"{kind} has the property {key}" for key in metric.properties.keys}
         if kind == "NDEATH":
             self._check_ndeath(raw)
             return

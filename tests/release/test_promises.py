@@ -1,6 +1,7 @@
 """What a release has promised keeps working, and what it has stored keeps opening."""
 
 import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 import surface
 
 from harness import umhpy, until
+from harness.promises import PROMISED
 
 HERE = Path(__file__).parent
 
@@ -16,6 +18,14 @@ def test_the_public_surface_is_the_one_that_is_promised():
     promised, now = set((HERE / "surface.txt").read_text().splitlines()), set(surface.lines())
     assert sorted(promised - now) == [], "programs that use these would break"
     assert sorted(now - promised) == [], "make these private, or promise them: see surface.py"
+
+
+def test_each_command_that_prints_json_has_its_keys_promised():
+    lines = (HERE / "surface.txt").read_text().splitlines()
+    commands = {line.split()[1] for line in lines if re.fullmatch("command .* --json", line)}
+    listed = {re.split("[ ,]", subject)[1] for subject, _ in PROMISED if "umhpy " in subject}
+    # What `schema` prints is in surface.txt, as the keys of the config.
+    assert commands - listed == {"schema"}
 
 
 def unpack(name, folder):

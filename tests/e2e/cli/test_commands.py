@@ -9,6 +9,7 @@ import pytest
 
 from harness import free_port, umhpy, until
 from harness.gateway import UMHPY
+from harness.promises import promised_json
 
 
 @pytest.fixture
@@ -47,9 +48,10 @@ def test_check_notes_an_include_that_matches_no_tag(gateway):
         "connection": {"url": "tcp://127.0.0.1"},
         "tags": {"n": "coil:0"},
         "records": {"part": {"trigger": "n", "fields": ["n"]}},
+        "computed": {"off": "not n"},
     }
     gateway.write(outputs={"plant": output}, bridges={"press": press})
-    notes = json.loads(umhpy("check", gateway.path, "--json").stdout)["notes"]
+    notes = promised_json("check", umhpy("check", gateway.path, "--json").stdout)["notes"]
     assert notes == ["outputs.plant.include: umh/v1/+/pres/# matches no tag of the config"]
 
 
@@ -64,7 +66,8 @@ def test_a_broken_config_is_exit_2_with_file_line_and_cause(tmp_path, command):
 
 def test_check_gives_problems_as_json(tmp_path):
     (tmp_path / "c.yaml").write_text("version: 1\n")
-    answer = json.loads(umhpy("check", "c.yaml", "--json", cwd=tmp_path).stdout)
+    done = umhpy("check", "c.yaml", "--json", cwd=tmp_path)
+    answer = promised_json("check, with problems", done.stdout)
     assert answer == {
         "ok": False,
         "problems": [{"file": "c.yaml", "line": 1, "cause": "name: is required"}],
@@ -80,7 +83,8 @@ def test_status_shows_the_tree_and_exits_by_its_health(gateway, plc):
     plc.stop()
     gateway.wait_for("instance", "degraded")
     done = umhpy("status", "--url", gateway.url, "--json")
-    assert (done.returncode, json.loads(done.stdout)["workers"][0]["health"]) == (1, "degraded")
+    workers = promised_json("status", done.stdout)["workers"]
+    assert (done.returncode, workers[0]["health"]) == (1, "degraded")
     gateway.stop()
     done = umhpy("status", gateway.path)
     assert (done.returncode, "no gateway is running" in done.stderr) == (1, True)
@@ -102,7 +106,7 @@ def test_tail_shows_every_value(gateway, plc, follow):
     ).green()
     process, output = follow("tail", gateway.path, "--json", "--search", "WANT")
     until(lambda: output().count("\n") > 20)
-    entries = [json.loads(line) for line in output().split("\n")[:20]]
+    entries = [promised_json("tail", line) for line in output().split("\n")[:20]]
     assert {entry["topic"] for entry in entries} == {"umh/v1/acme/press/_raw/wanted"}
     assert [entry["value"] - entries[0]["value"] for entry in entries] == list(range(20))
     gateway.stop()

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from harness import Broker, Gateway, until
 from harness.gateway import umhpy
+from harness.promises import promised_json
 
 pytestmark = pytest.mark.xdist_group("console fleet")
 
@@ -81,6 +82,7 @@ def test_the_view_shows_what_is_reported_as_text_and_nothing_stale_as_healthy(
     done = umhpy("fleet", plant.path)
     assert (done.returncode, "\x1b" in done.stdout) == (1, False)
     assert f"    <b>bold: {SHOWN}\n" in done.stdout
+    promised_json("fleet", umhpy("fleet", plant.path, "--json").stdout)
 
     page = console.go()
     page.get_by_role("link", name="Fleet", exact=True).click()

@@ -4,6 +4,7 @@ import csv
 import json
 
 from harness import umhpy, until
+from harness.promises import promised_json
 
 
 def test_totals_and_alarms_reach_the_broker_and_survive_a_kill(gateway, plc, broker):
@@ -31,7 +32,8 @@ def test_totals_and_alarms_reach_the_broker_and_survive_a_kill(gateway, plc, bro
         )
 
     def alarms(*words):
-        return json.loads(umhpy("alarms", gateway.path, "--json", *words).stdout)
+        done = umhpy("alarms", gateway.path, "--json", *words)
+        return promised_json(", ".join(["alarms", *words[:1]]), done.stdout)
 
     plc.holding |= {0: 6, 900: 850}
     arrives("line/_raw/crates", 2)
@@ -47,6 +49,7 @@ def test_totals_and_alarms_reach_the_broker_and_survive_a_kill(gateway, plc, bro
     arrives("filler/_raw/parts", 18)
     (alarm,) = alarms()["alarms"]
     assert (alarm["state"], alarm["message"]) == ("active_acknowledged", "Too hot")
+    assert umhpy("alarms", gateway.path).stdout.endswith("1 alarm: 1 active_acknowledged\n")
     assert (
         gateway.request(f"{route}/hot/shelve", "POST", gateway.token, {"for": "1h"})[1]["state"]
         == "shelved"
@@ -68,4 +71,6 @@ def test_totals_and_alarms_reach_the_broker_and_survive_a_kill(gateway, plc, bro
     assert umhpy("replay", edited, "--search", "crates", "--save", saved).returncode == 0
     rows = list(csv.DictReader(saved.read_text("utf-8-sig").splitlines()))
     assert [row["value"] for row in rows] == ["0", "4", "6"]
+    last = umhpy("replay", edited, "--search", "crates", "--json").stdout.splitlines()[-1]
+    assert promised_json("replay", last)["value"] == 6
     assert gateway.values("line")["crates"] == 3

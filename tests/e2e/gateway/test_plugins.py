@@ -1,12 +1,12 @@
 """A stranger's plugin, found through its entry point, and the four kinds of error."""
 
-import json
 import re
 from pathlib import Path
 
 import pytest
 
 from harness import holds_for, umhpy, until
+from harness.promises import promised_json
 from harness.scripted import install
 
 FAULTY_DRIVERS = """
@@ -37,7 +37,7 @@ def running(gateway, script, plc):
 
 def test_plugins_lists_each_and_one_that_fails_hides_no_other(gateway, script):
     done = umhpy("plugins", "--json", env=gateway.env)
-    plugins = {plugin["name"]: plugin for plugin in json.loads(done.stdout)["plugins"]}
+    plugins = {each["name"]: each for each in promised_json("plugins", done.stdout)["plugins"]}
     assert done.returncode == 1
     assert "No module named 'nowhere'" in plugins["broken"]["error"]
     assert plugins["scripted"]["provides"]["workers"] == ["always_fine", "tank"]

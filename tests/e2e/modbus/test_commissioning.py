@@ -9,11 +9,14 @@ import pytest
 
 from harness import umhpy
 from harness.gateway import UMHPY
+from harness.promises import promised_json
 
 
-def browse(*words):
+def browse(*words, promised_as=None):
     done = umhpy("browse", *words, "--json")
     assert done.returncode == 0, done.stderr
+    if promised_as:
+        return promised_json(f"browse, {promised_as}", done.stdout, ["values"])
     return json.loads(done.stdout)
 
 
@@ -37,7 +40,8 @@ def test_check_shows_addresses_requests_and_whether_the_line_can_carry_them(gate
     assert "input:10-39" in text
     assert f"so it {verdict} them" in text
     # Two units, of 8 + 65 characters and two silences of 3.5, at 11 bits a character.
-    (link,) = json.loads(umhpy("check", path, "--json").stdout)["links"]
+    done = umhpy("check", path, "--json")
+    (link,) = promised_json("check, on a serial line", done.stdout)["links"]
     assert link["load"] == pytest.approx(2 * 80 * 11 / baud, abs=0.001)
 
 
@@ -148,15 +152,22 @@ def test_the_unit_search_names_an_echo(make_plc):
 def test_the_unit_search_passes_over_answers_from_another_unit(plc):
     plc.holding[0] = 0
     plc.behave = lambda request: plc.answer(request._replace(unit=3))
-    found = browse(plc.url, "--units", "1-5", "--range", "0-1")
+    found = browse(plc.url, "--units", "1-5", "--range", "0-1", promised_as="Modbus")
     assert [unit["unit_id"] for unit in found["units"]] == [3]
 
 
 def test_browse_shows_an_address_in_every_type_and_order(plc):
     plc.holding |= {100: 0x6666, 101: 0x4366}
-    values = browse(plc.url, "--address", "holding:100")["values"]
+    values = browse(plc.url, "--address", "holding:100", promised_as="--address")["values"]
     assert (values["float32"]["CDAB"], values["uint16"]["ABCD"]) == (230.4, 0x6666)
     assert "float64" not in values
+    found = browse(
+        plc.url, "--unit-id", 1, "--range", "99-102", "--expect", "230.4", promised_as="--expect"
+    )
+    assert found["tag"]["order"] == "CDAB"
+    done = umhpy("browse", plc.url, "--address", "holding:99")
+    assert "holding:99 cannot be read: exception 02, illegal data address" in done.stdout
+    assert "set --addressing to modicon" in umhpy("browse", plc.url, "--address", "40101").stderr
 
 
 @pytest.mark.parametrize(

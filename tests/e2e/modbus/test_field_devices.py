@@ -1,13 +1,13 @@
 """Devices that misbehave as real ones do, on real sockets and pseudo-terminals."""
 
 import itertools
-import json
 import struct
 import time
 
 import pytest
 
 from harness import holds_for, umhpy, until
+from harness.promises import promised_json
 
 TRANSPORTS = ["tcp", "rtu", "ascii", "rtu+tcp", "ascii+tcp"]
 UNNUMBERED = ["rtu", "rtu+tcp"]
@@ -104,7 +104,8 @@ def test_verify_finds_a_device_that_zeroes_every_second_register_of_a_block(gate
     done = umhpy(
         "read", gateway.write(bridges={"m": plc.bridge(tags)}).path, "m", "--verify", "--json"
     )
-    verdicts = {t["name"]: (t["verify"], t["singly"]) for t in json.loads(done.stdout)["tags"]}
+    entries = promised_json("read", done.stdout)["tags"]
+    verdicts = {t["name"]: (t["verify"], t["singly"]) for t in entries}
     assert verdicts == {"a": ("same", None), "b": ("differs", 2), "wide": ("differs", 0x30004)}
     assert done.returncode == 1
 

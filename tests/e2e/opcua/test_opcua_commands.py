@@ -6,6 +6,7 @@ import pytest
 from opcua_peers import PLANT, STILL_PLANT, STILL_VALUES, at, below, make_pair
 
 from harness import umhpy
+from harness.promises import promised_json
 
 
 def test_browse_prints_a_tree_and_writes_a_tag_list_that_read_can_use(either, gateway):
@@ -27,7 +28,9 @@ def test_browse_says_where_it_stopped_and_what_it_did_not_find(open62541):
     browse = ("browse", open62541.start(load=1200).url, "--security", "none")
     assert "Stopped at 5 tags" in umhpy(*browse, "--max-tags", 5).stdout
     assert "Stopped 2 levels down" in umhpy(*browse, "--max-depth", 2).stdout
-    [node] = json.loads(umhpy(*browse, "--node", "/Objects/Plant/Levels", "--json").stdout)["nodes"]
+    done = umhpy(*browse, "--node", "/Objects/Plant", "--json")
+    nodes = promised_json("browse, OPC UA", done.stdout, ["members"])["nodes"]
+    [node] = [each for each in nodes if each["path"] == ["Levels"]]
     assert node["members"] == {"0": 3, "1": -4, "2": 5}
     done = umhpy(*browse, "--node", "ns=2;s=Nothing")
     assert (done.returncode, "BadNodeIdUnknown" in done.stderr) == (2, True)

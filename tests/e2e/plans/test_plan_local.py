@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 from plan_rig import EXAMPLES, grid, wait_for
 
 from harness import free_port, umhpy, until
+from harness.promises import promised_json
 from harness.waiting import is_alive
 
 DOCS = Path(__file__).parents[3] / "docs/reference/plans.md"
@@ -41,6 +42,7 @@ def test_a_failure_skips_to_the_last_stage_which_runs_whole_and_the_reports_say_
     }
     report = plans.local(components).run("--junit", plans.folder / "reports" / "junit.xml")
 
+    promised_json("plan run", json.dumps(report), ["stages"])
     assert plans.lines() == ["b", "b-end", "a-end"]
     assert not is_alive((plans.folder / "child.pid").read_text())
     assert report["reason"] == "here: b, run: exec: timed out after 1 s"
@@ -151,6 +153,8 @@ def test_a_dry_run_runs_nothing_and_shows_no_secret(plans):
     assert plans.start("--dry-run").wait() == 0
     assert "deploy\n  here/c: exec echo ran >> trace (within 600 s)\n" in plans.said()
     assert "exec login ${TOKEN} ${PASSWORD} ***" in plans.said()
+    assert plans.start("--dry-run", "--json").wait() == 0
+    promised_json("plan run, --dry-run", (plans.folder / "out").read_text())
     assert plans.lines() == []
 
     plans.local({"c": {"clean": [note("ran")], "test": [note("{{ missing }}")]}})

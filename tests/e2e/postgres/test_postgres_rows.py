@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import random
 import re
 from dataclasses import replace
@@ -11,13 +12,32 @@ from types import SimpleNamespace
 import pytest
 from postgres_rig import DAY, ONE_SERVER, Database, Log, now_ms
 
+from harness.promises import assert_promised
 from umhpy.plugin import LinkError
 from umhpy.plugins.postgres.output import PostgresOutput
 from umhpy.plugins.postgres.pace import Pace
 from umhpy.testing import assert_output_conforms
 
 pytestmark = ONE_SERVER
+MIGRATIONS = Path(__file__).parents[3] / "plugins/postgres/migrations"
 TIME_MS = "(extract(epoch FROM time) * 1000)::bigint"
+
+
+def test_the_views_and_the_released_migrations_are_those_that_are_promised(db):
+    """The tables may change, but only in a new migration, which existing databases then get too."""
+    db.execute("CREATE SCHEMA umhpy")
+    digests = []
+    for path in sorted(MIGRATIONS.glob("*.sql"), key=lambda path: int(path.stem)):
+        db.execute(f"SET search_path TO umhpy; {path.read_text()}")
+        words = re.sub(r"--.*", "", path.read_text()).split()
+        digests.append(f"{path.name} {hashlib.sha256(' '.join(words).encode()).hexdigest()[:16]}")
+    assert_promised("PostgreSQL migration", digests)
+    columns = db.column(
+        "SELECT concat_ws(' ', table_name, ordinal_position, column_name, data_type) "
+        "FROM information_schema.columns JOIN information_schema.views "
+        "USING (table_schema, table_name) WHERE table_schema = 'umhpy'"
+    )
+    assert_promised("PostgreSQL view", columns)
 
 
 def test_it_conforms(db):

@@ -1,7 +1,6 @@
 """The EtherNet/IP plugin against cpppo and cm-ethernetip."""
 
 import asyncio
-import json
 import struct
 import tomllib
 from pathlib import Path
@@ -19,6 +18,7 @@ from umhpy_ethernetip.services import Reply
 from umhpy_ethernetip.settings import EthernetIpSettings, EthernetIpTag
 
 from harness import umhpy
+from harness.promises import promised_json
 from harness.scripted import install
 from umhpy.plugin import LinkError, OutcomeUnknown, TagError, Tags
 from umhpy.testing import assert_driver_conforms
@@ -264,7 +264,8 @@ def test_a_gateway_browses_reads_what_it_found_and_writes(simulator, gateway):
     def browse(*options):
         done = umhpy("browse", gateway.path, "press", "--json", *options, env=gateway.env)
         assert done.returncode == 0, done.stderr
-        return [(t["address"], t["type"], t["elements"]) for t in json.loads(done.stdout)["tags"]]
+        found = promised_json("browse, EtherNet/IP", done.stdout)["tags"]
+        return [(t["address"], t["type"], t["elements"]) for t in found]
 
     assert browse("--match", "motor*") == [
         (f"Motors[{n}].{member}", *kind)

@@ -10,6 +10,7 @@ import pytest
 from sparkplug_peers import Recorder, SradHost
 
 from harness import until
+from harness.promises import assert_promised
 from harness.sparkplug import BAD, command
 from umhpy.plugins.sparkplug.output import SparkplugOutput
 from umhpy.testing import assert_output_conforms
@@ -107,11 +108,11 @@ def test_srad_follows_a_command_a_rebirth_a_new_tag_a_restart_and_a_dead_plc(
 def test_computed_tags_alarms_and_records_are_metrics(gateway, broker, plc, stack):
     plc.holding |= {0: 20, 1: 0}
     press = plc.bridge({"heat": "holding:0", "serial": "holding:1"}) | {
-        "computed": {"half": {"expr": "heat / 2", "unit": "K"}},
+        "computed": {"half": {"expr": "heat / 2", "unit": "K", "description": "Half"}},
         "alarms": {"hot": {"when": "heat > 80"}},
         "records": {"part": {"trigger": "serial", "fields": ["serial", "heat"]}},
     }
-    line = {"computed": {"total": {"expr": "press.heat + 1"}}}
+    line = {"computed": {"oil.total": {"expr": "press.heat + 1"}}}
     recorder = Recorder(broker, stack, "messages")
 
     def shows(name, value):
@@ -124,15 +125,18 @@ def test_computed_tags_alarms_and_records_are_metrics(gateway, broker, plc, stac
     gateway.start(outputs=output(broker), bridges={"press": press, "line": line}).green()
     assert shows("half", 10.0)[-2:] == ("DOUBLE", "K")
     assert shows("hot", "normal").device == "press"
-    assert shows("total", 21).device == "line"
+    assert shows("oil/total", 21).device == "line"
     plc.holding |= {0: 90, 1: 7}
     shows("hot", "active")
     (record,) = until(lambda: recorder.check().values("Last Record/part"))
     assert json.loads(record).items() >= {"serial": 7, "heat": 90}.items()
     plc.stop()
     until(lambda: list(recorder.check().births) == ["line"])
-    assert shows("total", None).quality == BAD
+    assert shows("oil/total", None).quality == BAD
     assert ("DDEATH", "line") not in recorder.check().messages
+    gateway.stop()
+    until(lambda: recorder.check().count("NDEATH"))
+    assert_promised("Sparkplug", recorder.check().names)
 
 
 def test_it_passes_the_conformance_suite_for_outputs(broker, stack):

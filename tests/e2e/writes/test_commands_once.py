@@ -12,6 +12,7 @@ import pytest
 from rig import BASE, TAGS, now_ms
 
 from harness import holds_for, umhpy, until
+from harness.promises import promised_json
 
 
 @pytest.mark.parametrize("version", ["5", "3.1.1"])
@@ -300,7 +301,9 @@ def test_the_command_line_writes_and_exits_by_the_result(rig):
     folder = rig.start().gateway.folder
     done = umhpy("write", "press", "setpoint", "-5", cwd=folder)
     assert (done.returncode, done.stdout) == (0, "confirmed: it was read back\n")
-    assert umhpy("write", rig.gateway.path, "press", "go", "3", "--json").returncode == 0
+    done = umhpy("write", rig.gateway.path, "press", "go", "3", "--json")
+    assert done.returncode == 0
+    promised_json("write", done.stdout)
     assert umhpy("write", "press", "setpoint", "999", cwd=folder).returncode == 1
     assert "and then a VALUE" in umhpy("write", rig.gateway.path, "press", "setpoint").stderr
     assert umhpy("write", "oven", "setpoint", "1", cwd=folder).returncode == 2
