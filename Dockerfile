@@ -29,11 +29,12 @@ RUN --mount=type=cache,id=umhpy-cargo-${TARGETARCH},target=/cache \
 FROM ${PYTHON_IMAGE} AS packages
 RUN apt-get update && apt-get install --yes --no-install-recommends binutils tini
 COPY --from=build /wheel /wheel
-# uvloop and PyYAML come with 14 MB of debugging symbols.
+# These four packages come with 26 MB of debugging symbols.
 RUN pip install --no-cache-dir --root-user-action ignore --no-warn-script-location \
         --root /packages --ignore-installed --only-binary :all: \
         --constraint /wheel/constraints.txt "$(echo /wheel/*.whl)[kafka,postgres]" \
-    && find /packages \( -path '*/uvloop/*.so' -o -path '*/yaml/*.so' \) -exec strip {} + \
+    && find /packages -regextype posix-extended \
+        -regex '.*/(asyncpg|cryptography|uvloop|yaml)/.*\.so' -exec strip {} + \
     && cp /usr/bin/tini /packages/usr/local/bin
 
 FROM ${PYTHON_IMAGE}
