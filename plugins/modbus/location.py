@@ -22,6 +22,8 @@ from umhpy.plugins.modbus.tag import ModbusTag, WideElement
 from umhpy.plugins.modbus.types import BYTE_SEQUENCES, CORE_TYPES, TYPES, Type
 
 _LARGEST_POWER = 20
+# Reading an empty slot as an attribute would go through pydantic, which takes ten times as long.
+_located_of = vars(ModbusTag)["located"].__get__
 
 
 class Span(NamedTuple):
@@ -177,7 +179,10 @@ def _times_power_of_ten(value: Value, power: Value) -> float:
 def locate(tag: ModbusTag, settings: ModbusSettings) -> Located:
     """Raises ValueError if the tag's address is not valid for this device."""
     dialect = (settings.addressing, settings.order, settings.enron, settings.charset)
-    located: Located | None = getattr(tag, "located", None)
+    try:
+        located: Located | None = _located_of(tag)
+    except AttributeError:
+        located = None
     if located is None or located.dialect != dialect:
         located = _locate(tag, settings, _shared_dialect(dialect))
         object.__setattr__(tag, "located", located)

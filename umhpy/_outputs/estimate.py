@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain, compress
+from itertools import chain, compress, repeat
 from typing import Any, NamedTuple
 
 from umhpy._config.fingerprint import FILES_HASH_LENGTH
@@ -68,6 +68,15 @@ def estimate(output: OutputSpec, config: Config) -> Estimate:
 
 
 def _stored(bridge: BridgeSpec, topics: dict[str, str], changes: bool) -> Iterator[_Series]:
+    if topics and len(bridge.intervals) == 1 and not bridge.computed:
+        period = _period(bridge, next(iter(topics)), changes)
+        return zip(topics, topics.values(), repeat(period))
+    return _stored_with_own_periods(bridge, topics, changes)
+
+
+def _stored_with_own_periods(
+    bridge: BridgeSpec, topics: dict[str, str], changes: bool
+) -> Iterator[_Series]:
     # A device's tags have the same period if they have the same interval.
     by_interval: dict[float | None, float] = {}
     tags, computed = bridge.tags, bridge.computed

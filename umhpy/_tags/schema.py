@@ -1,6 +1,7 @@
 """Making the schema that is stored with a bridge's values, and comparing it with the last one."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from umhpy._config.specs import BridgeSpec
@@ -56,9 +57,9 @@ def _details(
         tag = tags[name]
         return make(tag.contract or spec.contract, tag.unit, kind, tag.description)
 
-    if fields or computed:
+    if fields:
         return [of(name) for name in tags]
-    return spec.for_device_tags(of)
+    return [*spec.for_device_tags(of), *map(of, islice(tags, len(driver_tags), None))]
 
 
 def schema_change(

@@ -12,7 +12,8 @@ tags in the YAML file:
 - `cells` and `numbers` convert single cells, and `rows` combines a row's cells into tag keys.
 - `ambiguities` finds what could be misread and shows only in a whole column, and
   `suspicions` what is less likely to be, and gets only a warning.
-- `reader` runs these steps, and sorts each row into tags, problems or notes.
+- `reader` runs these steps, and sorts each row into tags, problems or notes. It takes a run of
+  ordinary rows column by column, and any other row on its own. A test compares the two ways.
 - `export` writes a list, for `umhpy browse --write`.
 
 A driver adds the columns of its protocol through `TagListColumn`. Nothing is guessed: a column or
