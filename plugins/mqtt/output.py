@@ -150,6 +150,9 @@ class MqttOutput(Output[MqttSettings], asyncio.Protocol):
         try:
             outgoing, receipts = mqtt.exchange(data)
         except ConnectionError as error:
+            # Messages may have come just before the error, and the broker will not repeat them.
+            if not self._next_slice:
+                self._receive_slice()
             self._abort(LinkError(self._explained(str(error))))
             return
         if outgoing:

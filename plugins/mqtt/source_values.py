@@ -96,7 +96,7 @@ class TopicValues:
 
 def _parse(payload: bytes | None, has_fields: bool) -> object:
     if payload is None:
-        raise TagError("the message is larger than 128 KiB")
+        raise TagError("the message is larger than 128 KiB, or is not valid MQTT")
     # That is how a retained message is cleared.
     if not payload:
         raise TagError("the message is empty")

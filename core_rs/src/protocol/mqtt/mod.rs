@@ -38,6 +38,7 @@ struct Flight {
     id: u16,
     ticket: Ticket,
     index: usize,
+    subscribes: bool,
     answered: bool,
 }
 
@@ -160,7 +161,7 @@ impl Session {
             let rest = &self.incoming[used..];
             if let Some((id, len)) = packets::plain_ack(self.version, rest) {
                 used += len;
-                self.acknowledge(id, None)?;
+                self.acknowledge(id, false, None)?;
                 continue;
             }
             let Some((packet, len)) = packets::read(self.version, rest)? else { break };
@@ -174,7 +175,8 @@ impl Session {
                     self.window = window.map_or(WINDOW, usize::from).clamp(1, WINDOW);
                     self.max_size = max_size.map_or(usize::MAX, |size| size as usize);
                 }
-                Incoming::Ack(id, refusal) => self.acknowledge(id, refusal)?,
+                Incoming::Puback(id, refusal) => self.acknowledge(id, false, refusal)?,
+                Incoming::Suback(id, refusal) => self.acknowledge(id, true, refusal)?,
                 Incoming::Delivery(id, received) => {
                     if let Some(id) = id {
                         self.outgoing.extend_from_slice(packets::acknowledge(id)?.as_ref());
@@ -195,11 +197,11 @@ impl Session {
         let is_ordinarys_turn = id % ORDINARY_EVERY == 0 && !ordinary.is_empty();
         let queue = if urgent.is_empty() || is_ordinarys_turn { ordinary } else { urgent };
         let Some(job) = queue.front_mut() else { return false };
-        let (ticket, index) = (job.ticket, job.sent);
+        let (ticket, index, subscribes) = (job.ticket, job.sent, job.subscribes);
         let (version, max_size, out) = (self.version, self.max_size, &mut self.outgoing);
         let written = match job.messages.get(index) {
             None => Err(Refusal::for_good("no such message")),
-            Some(filter) if job.subscribes => {
+            Some(filter) if subscribes => {
                 packets::subscribe(version, id, filter.topic, max_size, out)
             }
             Some(message) => {
@@ -213,7 +215,7 @@ impl Session {
         }
         match written {
             Ok(()) => {
-                self.flights.push_back(Flight { id, ticket, index, answered: false });
+                self.flights.push_back(Flight { id, ticket, index, subscribes, answered: false });
                 self.last_id = id;
             }
             Err(refusal) => self.settle(ticket, index, Some(refusal)),
@@ -222,9 +224,17 @@ impl Session {
     }
 
     /// Some brokers answer out of order, so the window moves only past what has been answered.
-    fn acknowledge(&mut self, id: u16, refusal: Option<Refusal>) -> Result<(), String> {
+    fn acknowledge(
+        &mut self,
+        id: u16,
+        subscribes: bool,
+        refusal: Option<Refusal>,
+    ) -> Result<(), String> {
         let flight = self.flights.iter_mut().find(|flight| flight.id == id && !flight.answered);
-        let flight = flight.ok_or("the broker acknowledged a message that was not sent")?;
+        let Some(flight) = flight.filter(|flight| flight.subscribes == subscribes) else {
+            let what = if subscribes { "subscription" } else { "message" };
+            return Err(format!("the broker acknowledged a {what} that was not sent, or twice"));
+        };
         flight.answered = true;
         let (ticket, index) = (flight.ticket, flight.index);
         if let Some(refusal) = refusal.as_ref().filter(|refusal| refusal.is_for_quota()) {

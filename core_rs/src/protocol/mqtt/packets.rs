@@ -12,6 +12,7 @@ use crate::encode::messages::Message;
 
 /// Of a longer message only the topic is read. Any other packet is far shorter.
 const MAX_INCOMING: usize = 1 << 17;
+const CONNACK: u8 = 0x20;
 const PUBLISH: u8 = 0x30;
 const PUBACK: u8 = 0x40;
 const CORRELATION_DATA: u8 = 0x09;
@@ -71,7 +72,8 @@ pub enum Incoming {
         retains: bool,
     },
     Pong,
-    Ack(u16, Option<Refusal>),
+    Puback(u16, Option<Refusal>),
+    Suback(u16, Option<Refusal>),
     /// With the id to acknowledge, if it has one.
     Delivery(Option<u16>, Received),
 }
@@ -261,33 +263,50 @@ pub fn plain_ack(version: Version, bytes: &[u8]) -> Option<(u16, usize)> {
 
 /// The first packet in `bytes` and its length, which for too long a message is past their end.
 pub fn read(version: Version, bytes: &[u8]) -> Result<Option<(Incoming, usize)>, String> {
-    let len = match v5::Header::decode(bytes) {
-        // Not `header.total_len`: mqtt-proto 0.4 fills that with the size of the length field.
-        Ok(header) => mqtt_proto::total_len(header.remaining_len as usize).map_err(garbled)?,
+    let header = match v5::Header::decode(bytes) {
+        Ok(header) => header,
         Err(v5::ErrorV5::Common(error)) if error.is_eof() => return Ok(None),
         Err(error) => return Err(garbled(error)),
     };
+    // The length's bytes are counted, since MQTT 3.1.1 allows more of them than are needed.
+    let start = 2 + bytes[1..].iter().take_while(|&&byte| byte >= 0x80).count();
+    let len = start + header.remaining_len as usize;
+    let is_message = header.typ == v5::PacketType::Publish;
+    if len > MAX_INCOMING && !is_message {
+        return Err(garbled("a packet of over 128 KiB that is no message"));
+    }
     let Some(frame) = bytes.get(..len.min(MAX_INCOMING)) else { return Ok(None) };
-    let incoming = match (version, frame) {
-        (_, [first, ..]) if first & 0xF0 == PUBLISH => read_message(version, frame, len)?,
+    let incoming = match (version, frame[0], &frame[start..]) {
+        _ if is_message => read_message(version, frame, start, len)?,
         // The specification has no such code for a PUBACK, but mosquitto sends it.
-        (Version::V5, &[PUBACK, _, high, low, PACKET_TOO_LARGE, ..]) => {
-            Incoming::Ack(u16::from_be_bytes([high, low]), Some(Refusal::too_large()))
+        (Version::V5, PUBACK, &[high, low, PACKET_TOO_LARGE, ..]) => {
+            Incoming::Puback(u16::from_be_bytes([high, low]), Some(Refusal::too_large()))
+        }
+        // The library would ignore the reason code, and take a refusal for an acceptance.
+        (Version::V3, PUBACK, [_, _, 0x80..=0xFF, ..]) => {
+            return Err(garbled("a PUBACK of MQTT 5 that refuses a message"));
         }
         // What a broker that knows only 3.1.1 answers to a version 5 CONNECT.
-        (Version::V5, [0x20, 2, 0, 1]) => {
+        (Version::V5, CONNACK, [0, 1]) => {
             return Err("the broker does not speak MQTT 5; set `version: 3.1.1`".into());
         }
-        (Version::V5, _) => read_v5(frame)?,
-        (Version::V3, _) => read_v3(frame)?,
+        (Version::V5, ..) => read_v5(frame)?,
+        (Version::V3, ..) => read_v3(frame)?,
     };
     Ok(Some((incoming, len)))
 }
 
 /// What others publish must not end the session, so the library is asked only for the content.
-fn read_message(version: Version, frame: &[u8], len: usize) -> Result<Incoming, String> {
+///
+/// `start` is where the fixed header ends, and `len` the length of the whole packet.
+fn read_message(
+    version: Version,
+    frame: &[u8],
+    start: usize,
+    len: usize,
+) -> Result<Incoming, String> {
     let head = || {
-        let (size, rest) = frame.get(mqtt_proto::header_len(len)..)?.split_first_chunk()?;
+        let (size, rest) = frame.get(start..)?.split_first_chunk()?;
         let (topic, rest) = rest.split_at_checked(u16::from_be_bytes(*size).into())?;
         let id = if frame[0] & 0b110 == 0 {
             None
@@ -297,6 +316,9 @@ fn read_message(version: Version, frame: &[u8], len: usize) -> Result<Incoming, 
         Some((String::from_utf8_lossy(topic).into_owned(), id))
     };
     let (topic, id) = head().ok_or_else(|| garbled("a message that is cut short"))?;
+    if topic.is_empty() {
+        return Err(garbled("a message without a topic; a topic alias was not agreed"));
+    }
     let mut received = Received { topic, retained: frame[0] & 1 == 1, ..Received::default() };
     match version {
         _ if frame.len() < len => (),
@@ -316,17 +338,21 @@ fn read_message(version: Version, frame: &[u8], len: usize) -> Result<Incoming, 
     Ok(Incoming::Delivery(id, received))
 }
 
-fn denied(code: impl Debug) -> Refusal {
-    Refusal { reason: words(code), for_good: false }
+/// Each SUBSCRIBE has one filter, so its answer must have one code.
+fn suback<C: Debug>(id: Pid, codes: &[C], refuses: fn(&C) -> bool) -> Result<Incoming, String> {
+    let [code] = codes else {
+        return Err(garbled(format!("a SUBACK with {} results for one filter", codes.len())));
+    };
+    let refusal = refuses(code).then(|| Refusal { reason: words(code), for_good: false });
+    Ok(Incoming::Suback(id.value(), refusal))
 }
 
 fn read_v3(frame: &[u8]) -> Result<Incoming, String> {
     match v3::Packet::decode(frame).map_err(garbled)? {
-        Some(v3::Packet::Puback(id)) => Ok(Incoming::Ack(id.value(), None)),
+        Some(v3::Packet::Puback(id)) => Ok(Incoming::Puback(id.value(), None)),
         Some(v3::Packet::Pingresp) => Ok(Incoming::Pong),
         Some(v3::Packet::Suback(ack)) => {
-            let refused = ack.topics.iter().find(|&&code| code == v3::SubscribeReturnCode::Failure);
-            Ok(Incoming::Ack(ack.pid.value(), refused.map(denied)))
+            suback(ack.pid, &ack.topics, |&code| code == v3::SubscribeReturnCode::Failure)
         }
         Some(v3::Packet::Connack(ack)) => match ack.code {
             v3::ConnectReturnCode::Accepted => Ok(Incoming::Accepted {
@@ -351,13 +377,16 @@ fn read_v5(frame: &[u8]) -> Result<Incoming, String> {
                     Some(Refusal { reason: words(code), for_good: code == PayloadFormatInvalid })
                 }
             };
-            Ok(Incoming::Ack(ack.pid.value(), refusal))
+            Ok(Incoming::Puback(ack.pid.value(), refusal))
         }
         Some(v5::Packet::Connack(v5::Connack { reason_code, properties, .. })) => {
             if reason_code != v5::ConnectReasonCode::Success {
                 Err(format!("the broker refused the connection: {}", words(reason_code)))
             } else if properties.max_qos == Some(QoS::Level0) {
                 Err("the broker does not offer QoS 1".into())
+            } else if properties.max_packet_size == Some(0) {
+                // Every message would be too large, and be set aside for good.
+                Err(garbled("a size limit of 0 bytes"))
             } else {
                 let (window, max_size) = (properties.receive_max, properties.max_packet_size);
                 Ok(Incoming::Accepted {
@@ -369,10 +398,7 @@ fn read_v5(frame: &[u8]) -> Result<Incoming, String> {
             }
         }
         Some(v5::Packet::Pingresp) => Ok(Incoming::Pong),
-        Some(v5::Packet::Suback(ack)) => {
-            let refused = ack.topics.iter().find(|&&code| code as u8 >= 0x80);
-            Ok(Incoming::Ack(ack.pid.value(), refused.map(denied)))
-        }
+        Some(v5::Packet::Suback(ack)) => suback(ack.pid, &ack.topics, |&code| code as u8 >= 0x80),
         Some(v5::Packet::Disconnect(end)) => {
             Err(format!("the broker ended the session: {}", words(end.reason_code)))
         }
