@@ -144,6 +144,8 @@ class Tcp(Framing):
         self._counter: Iterator[int] | None = None
         self._id = b""
         self._strays = 0
+        # How many bytes of the awaited reply have come, if that is not all of it.
+        self._cut_short = 0
         # How many bytes were skipped since the last frame.
         self._skipped = 0
 
@@ -151,7 +153,7 @@ class Tcp(Framing):
         if not self._counter:
             self._counter = _request_counter(pending.settings.url)
         self._id = (1 + next(self._counter) % _LAST_ID).to_bytes(2)
-        self._strays = 0
+        self._strays = self._cut_short = 0
         return self._id + pending.tcp_frame
 
     def exact_answer(self, pending: PendingRequest, data: bytes) -> bytes | None:
@@ -174,7 +176,11 @@ class Tcp(Framing):
                 if self._skipped > _MAX_SKIPPED:
                     self.discard()
                     raise LinkError(_NOT_TCP)
-            if not header or len(received) < (end := 6 + (received[4] << 8 | received[5])):
+            if not header:
+                break
+            if len(received) < (end := 6 + (received[4] << 8 | received[5])):
+                if received.startswith(self._id):
+                    self._cut_short = len(received)
                 break
             transaction, unit, reply = received[:2], received[6], bytes(received[_PDU_START:end])
             del received[:end]
@@ -187,6 +193,8 @@ class Tcp(Framing):
         return None
 
     def timeout_error(self, pending: PendingRequest) -> Exception:
+        if self._cut_short:
+            return no_reply(pending, f", only its first {self._cut_short} bytes")
         if self._strays:
             return no_reply(pending, ", only replies to other requests; try a longer timeout")
         return no_reply(pending, self.hint())
