@@ -9,13 +9,13 @@ import os
 import struct
 import time
 from collections.abc import Callable
-from typing import cast
+from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 
 from umhpy.plugin import LinkError
 from umhpy.plugins.opcua import handshake, status, wire
-from umhpy.plugins.opcua.framing import Framing
-from umhpy.plugins.opcua.standard import ObjectIds, StatusCodes
+from umhpy.plugins.opcua.framing import Framing, WrongChunk
+from umhpy.plugins.opcua.standard import ObjectIds, SecurityMode, StatusCodes
 from umhpy.plugins.opcua.status import Aborted, BadStatus
 
 #: What follows the header of a good response, or why there is none.
@@ -28,6 +28,11 @@ _CHUNK = 65535
 _LARGEST_MESSAGE = 16 * 2**20
 _TOKEN_LIFETIME_MS = 3_600_000
 _TICKS_FROM_1601_TO_1970 = 116_444_736_000_000_000
+_SHORTEST_RENEWAL = 0.1
+# A request that has timed out still waits, since the server may yet answer it.
+_MOST_UNANSWERED = 10_000
+# The specification numbers the encoding of each response 3 above that of its request.
+_REQUEST_TO_RESPONSE = 3
 _HELLO = 0
 _KINDS = (b"MSG", b"OPN", b"ACK", b"ERR")
 
@@ -35,9 +40,15 @@ _KINDS = (b"MSG", b"OPN", b"ACK", b"ERR")
 class ClosedByServer(LinkError):
     """The server has ended the connection, and said why."""
 
-    def __init__(self, code: int) -> None:
-        super().__init__(f"the server closed the connection with {status.name(code)}")
+    def __init__(self, code: int, reason: str) -> None:
         self.name = status.name(code)
+        why = f"{self.name} ({reason})" if reason else self.name
+        super().__init__(f"the server closed the connection with {why}")
+
+
+class _Request(NamedTuple):
+    service: str
+    then: Callable[[Reply], None]
 
 
 class SecureChannel(asyncio.Protocol):
@@ -58,7 +69,7 @@ class SecureChannel(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.Transport | None = None
         self._received = bytearray()
-        self._waiting: dict[int, Callable[[Reply], None]] = {}
+        self._waiting: dict[int, _Request] = {}
         self._last_id = _HELLO
         self._nonce = b""
 
@@ -74,7 +85,8 @@ class SecureChannel(asyncio.Protocol):
         hello = struct.pack("<5I", 0, _CHUNK, _CHUNK, _LARGEST_MESSAGE, 0) + wire.blob(url.encode())
 
         def greet(then: Callable[[Reply], None]) -> None:
-            self._write(_HELLO, b"HELF" + wire.u32(8 + len(hello)) + hello, then)
+            request = _Request("Hello", then)
+            self._write(_HELLO, b"HELF" + wire.u32(8 + len(hello)) + hello, request)
 
         await self._exchange(greet, timeout)
         await self.renew(timeout)
@@ -99,20 +111,23 @@ class SecureChannel(asyncio.Protocol):
         timeout: float = 0,
     ) -> None:
         """Sends a request. `timeout` is only a hint to the server."""
+        if len(self._waiting) >= _MOST_UNANSWERED:
+            error = LinkError(f"the server has left {_MOST_UNANSWERED:,} requests unanswered")
+            self._loop.call_soon(self.fail, error)
         if self.error:
             self._loop.call_soon(then, self.error)
             return
         number = self._last_id = self._last_id % 0xFFFFFFFF + 1
         now = time.time_ns() // 100 + _TICKS_FROM_1601_TO_1970
-        type_id = getattr(ObjectIds, f"{service}Request_Encoding_DefaultBinary")
         header = struct.pack("<qIIiI3x", now, number, 0, -1, int(timeout * 1000))
-        message = wire.short_node(type_id) + (b"\0\0" if token == wire.NULL else token)
+        message = wire.short_node(_type_id(service)) + (b"\0\0" if token == wire.NULL else token)
         kind = {"OpenSecureChannel": b"OPN", "CloseSecureChannel": b"CLO"}.get(service, b"MSG")
         message += header + body
         if kind == b"MSG" and not self._fits(len(message)):
             self._loop.call_soon(then, BadStatus(StatusCodes.BadRequestTooLarge))
             return
-        self._write(number, self._framing.chunks(kind, number, message, self._chunk_size), then)
+        chunks = self._framing.chunks(kind, number, message, self._chunk_size)
+        self._write(number, chunks, _Request(service, then))
 
     def limit_requests(self, size: int) -> None:
         """Takes note of a limit that the server has stated. 0 means none."""
@@ -135,8 +150,8 @@ class SecureChannel(asyncio.Protocol):
             # A normal close would wait for ever if a frozen server never reads the rest.
             transport.abort() if transport.get_write_buffer_size() else transport.close()
         waiting, self._waiting = self._waiting, {}
-        for then in waiting.values():
-            then(self.error)
+        for request in waiting.values():
+            request.then(self.error)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -154,7 +169,7 @@ class SecureChannel(asyncio.Protocol):
             while len(received) >= 8 and not self.error:
                 size = int.from_bytes(received[4:8], "little")
                 if not received.startswith(_KINDS) or not 8 <= size <= _CHUNK:
-                    raise LinkError("what answers there is not OPC UA; check the host and port")
+                    raise self._no_chunk(size)
                 if len(received) < size:
                     break
                 chunk = bytes(received[:size])
@@ -162,17 +177,27 @@ class SecureChannel(asyncio.Protocol):
                 self._take(chunk)
         except LinkError as error:
             self.fail(error)
+        except WrongChunk as error:
+            self.fail(LinkError(f"the server broke the protocol ({error})"))
         except Exception as error:
             # asyncua and cryptography have no common class for a message that they reject.
-            kind = type(error).__name__
-            self.fail(LinkError(f"the server sent a malformed or wrongly signed message ({kind})"))
+            what = f"malformed or wrongly signed message ({type(error).__name__})"
+            is_signed = self._framing.mode != SecurityMode.None_
+            self.fail(LinkError(f"the server sent a {what if is_signed else 'malformed message'}"))
+
+    def _no_chunk(self, size: int) -> LinkError:
+        if _HELLO in self._waiting:
+            return LinkError("what answers there is not OPC UA; check the host and port")
+        if self._received.startswith(_KINDS):
+            return LinkError(f"the server sent a chunk of {size:,} bytes; the limit is {_CHUNK:,}")
+        return LinkError("the server sent bytes that are no OPC UA message")
 
     def _fits(self, size: int) -> bool:
         in_chunks = self._most_chunks * self._framing.largest_body(self._chunk_size)
         return size <= min(self._largest_request, in_chunks)
 
-    def _write(self, number: int, data: bytes, then: Callable[[Reply], None]) -> None:
-        self._waiting[number] = then
+    def _write(self, number: int, data: bytes, request: _Request) -> None:
+        self._waiting[number] = request
         self.sent_at = self._loop.time()
         if self._transport and not self._transport.is_closing():
             self._transport.write(data)
@@ -195,30 +220,38 @@ class SecureChannel(asyncio.Protocol):
 
     def _take(self, chunk: bytes) -> None:
         if chunk.startswith(b"ERR"):
-            raise ClosedByServer(int.from_bytes(chunk[8:12], "little"))
+            # The reason is the rest of the chunk, after its length.
+            reason = chunk[16:].decode(errors="replace").strip("\0 ")
+            raise ClosedByServer(int.from_bytes(chunk[8:12], "little"), reason)
         if chunk.startswith(b"ACK"):
-            then = self._waiting[_HELLO]
+            if _HELLO not in self._waiting:
+                raise LinkError("the server acknowledged the connection twice")
             chunk_size, _, message_size, chunks = struct.unpack_from("<4I", chunk, 12)
             self._chunk_size = min(max(chunk_size, 1024), _CHUNK)
             self._most_chunks = chunks or math.inf
             self.limit_requests(message_size)
-            del self._waiting[_HELLO]
-            then(wire.Reader(b""))
+            self._waiting.pop(_HELLO).then(wire.Reader(b""))
             return
         if chunk.startswith(b"MSG") and not self._is_open:
             raise LinkError("the server sent a message before the channel was secured")
         number, body = self._framing.verified(chunk)
-        if reply := self._add_chunk(number, chunk[3:4], body):
-            # The token is used at once, since the next chunk may already need the new keys.
-            if chunk.startswith(b"OPN") and isinstance(reply, wire.Reader):
-                self._use_token(handshake.channel_token(reply))
-            if waiting := self._waiting.pop(number, None):
-                waiting(reply)
+        message = self._add_chunk(number, chunk[3:4], body)
+        if message is None or not (request := self._waiting.get(number)):
+            return
+        reply: Reply
+        if isinstance(message, Aborted):
+            reply = message
+        else:
+            reply = _reply(message, number, request.service, opens=chunk.startswith(b"OPN"))
+        # The token is used at once, since the next chunk may already need the new keys.
+        if chunk.startswith(b"OPN") and isinstance(reply, wire.Reader):
+            self._use_token(handshake.channel_token(reply))
+        self._waiting.pop(number).then(reply)
 
-    def _add_chunk(self, number: int, kind: bytes, body: bytes) -> Reply | None:
-        """Returns the reply if this chunk is its last."""
+    def _add_chunk(self, number: int, kind: bytes, body: bytes) -> bytes | Aborted | None:
+        """Returns the message if this chunk is its last."""
         if self._message_id not in (None, number) or kind not in (b"C", b"F", b"A"):
-            raise ValueError("the chunk does not continue the message")
+            raise WrongChunk("the chunk does not continue the message")
         message = self._message
         if message is not None and len(message) + len(body) <= _LARGEST_MESSAGE:
             message += body
@@ -234,22 +267,32 @@ class SecureChannel(asyncio.Protocol):
             return Aborted(code if status.is_bad(code) else StatusCodes.BadUnexpectedError)
         if message is None:
             return Aborted(StatusCodes.BadResponseTooLarge)
-        return _reply(bytes(message))
+        return bytes(message)
 
     def _use_token(self, token: handshake.ChannelToken) -> None:
-        self._framing.use_token(token, self._nonce)
-        self._is_open = True
         lifetime_ms = token.lifetime_ms or _TOKEN_LIFETIME_MS
-        self.renew_at = self._loop.time() + max(lifetime_ms * 0.7 / 1000, 0.5)
+        self._framing.use_token(token._replace(lifetime_ms=lifetime_ms), self._nonce)
+        self._is_open = True
+        self.renew_at = self._loop.time() + max(lifetime_ms * 0.7 / 1000, _SHORTEST_RENEWAL)
 
 
-def _reply(body: bytes) -> Reply:
+def _type_id(service: str) -> int:
+    type_id: int = getattr(ObjectIds, f"{service}Request_Encoding_DefaultBinary")
+    return type_id
+
+
+def _reply(body: bytes, number: int, service: str, *, opens: bool) -> Reply:
+    """Raises LinkError unless it answers this request. `opens` says that it came as an `OPN`."""
     reader = wire.Reader(body)
-    reader.node()
-    reader.take(12)
-    code = reader.u32()
+    kind, _, handle, code = reader.node(), reader.i64(), reader.u32(), reader.u32()
+    # Some servers leave the handle at 0.
+    if handle not in (number, 0):
+        raise LinkError(f"the server answered {service} with the reply to another request")
     if status.is_bad(code):
         return BadStatus(code)
+    expected = wire.node(_type_id(service) + _REQUEST_TO_RESPONSE)
+    if kind != expected or opens != (service == "OpenSecureChannel"):
+        raise LinkError(f"the server answered {service} with another service's reply")
     reader.diagnostics()
     reader.array(reader.blob)
     reader.packed()

@@ -4,7 +4,6 @@ Those take 25 MB, so a session imports this only if its config has security or a
 """
 
 import hashlib
-from datetime import UTC, datetime
 from typing import Any
 
 from asyncua import ua
@@ -18,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from umhpy.plugin import LinkError
 from umhpy.plugins.opcua import wire
 from umhpy.plugins.opcua.certificates import Identity
+from umhpy.plugins.opcua.framing import ChunkCheck, WrongChunk
 from umhpy.plugins.opcua.handshake import ChannelToken, Endpoint, Signed
 from umhpy.plugins.opcua.standard import SecurityMode
 
@@ -65,15 +65,17 @@ class Policy:
 
 
 class _Connection(SecureConnection):
-    """Gives each chunk once it is verified.
+    """Gives each chunk once its signature is verified.
 
     asyncua would join them itself. It hides which request an abort chunk is for, and fails the
     whole channel for one message that is too large.
     """
 
     def _receive(self, msg: MessageChunk) -> Any:
-        self._check_incoming_chunk(msg)
         return msg
+
+    def _check_sym_header(self, security_hdr: Any) -> None:
+        """`ChunkCheck` checks the token. asyncua would let it expire by the wall clock."""
 
 
 class SecuredFraming:
@@ -85,6 +87,7 @@ class SecuredFraming:
         self._policy = policy
         self._limits = TransportLimits()
         self._secure: Any = _Connection(policy, self._limits)
+        self._check = ChunkCheck()
 
     def largest_body(self, chunk_size: int) -> int:
         return MessageChunk.max_body_size(self._policy.symmetric_cryptography, chunk_size)
@@ -97,16 +100,20 @@ class SecuredFraming:
     def verified(self, chunk: bytes) -> tuple[int, bytes]:
         buffer = Buffer(chunk)
         verified = self._secure.receive_from_header_and_body(header_from_binary(buffer), buffer)
+        if not chunk.startswith(b"OPN"):
+            channel, token = verified.MessageHeader.ChannelId, verified.SecurityHeader.TokenId
+            self._check.check_token(channel, token)
+        self._check.check_sequence(verified.SequenceHeader.SequenceNumber)
         return verified.SequenceHeader.RequestId, verified.Body
 
     def use_token(self, token: ChannelToken, own_nonce: bytes) -> None:
         if not token.server_nonce:
-            raise ValueError("the keys need the server's nonce")
+            raise WrongChunk("the token lacks the nonce that the keys need")
+        self._check.use_token(token)
         result: Any = ua.OpenSecureChannelResult()
         result.ServerNonce, given = token.server_nonce, result.SecurityToken
         given.ChannelId, given.TokenId = token.channel, token.id
-        # asyncua compares the start with our clock, from which a PLC's may be years away.
-        given.CreatedAt, given.RevisedLifetime = datetime.now(UTC), token.lifetime_ms
+        given.RevisedLifetime = token.lifetime_ms
         if self._secure.is_open():
             self._secure.set_channel(result, ua.SecurityTokenRequestType.Renew, own_nonce)
             self._secure.revolve_tokens()

@@ -17,6 +17,32 @@ _LAST_SEQUENCE = 2**32 - 1
 _WRAP = 1024
 
 
+class WrongChunk(ValueError):
+    """A chunk does not belong where it has arrived. Its text says why."""
+
+
+class ChunkCheck:
+    """Checks that each chunk is the next of its channel, and has one of the last two tokens."""
+
+    def __init__(self) -> None:
+        self.channel = self.token = self._earlier_token = 0
+        self._sequence: int | None = None
+
+    def use_token(self, token: ChannelToken) -> None:
+        self.channel, self.token, self._earlier_token = token.channel, token.id, self.token
+
+    def check_token(self, channel: int, token: int) -> None:
+        if channel != self.channel or token not in (self.token, self._earlier_token):
+            raise WrongChunk("the chunk is of another channel or token")
+
+    def check_sequence(self, sequence: int) -> None:
+        last, self._sequence = self._sequence, sequence
+        if last is None or sequence == last + 1:
+            return
+        if last < _LAST_SEQUENCE - _WRAP or sequence >= _WRAP:
+            raise WrongChunk(f"the chunk is out of sequence: {sequence} follows {last}")
+
+
 class Framing(Protocol):
     """The state of one channel. `kind` is `OPN`, `MSG` or `CLO`."""
 
@@ -38,8 +64,8 @@ class PlainFraming:
     nonce_size = 0
 
     def __init__(self) -> None:
-        self._channel = self._token = self._earlier_token = self._sent = 0
-        self._received: int | None = None
+        self._check = ChunkCheck()
+        self._sent = 0
 
     def largest_body(self, chunk_size: int) -> int:
         return chunk_size - _HEADERS
@@ -48,13 +74,14 @@ class PlainFraming:
         if kind == b"OPN":
             security = wire.text(NO_SECURITY) + wire.NOTHING + wire.NOTHING
         else:
-            security = wire.u32(self._token)
+            security = wire.u32(self._check.token)
         chunks, size = [], self.largest_body(chunk_size)
         for at in range(0, len(message), size):
             self._sent = self._sent % _LAST_SEQUENCE + 1
             rest = security + struct.pack("<II", self._sent, request) + message[at : at + size]
             flag = b"C" if at + size < len(message) else b"F"
-            chunks.append(kind + flag + struct.pack("<II", 12 + len(rest), self._channel) + rest)
+            header = struct.pack("<II", 12 + len(rest), self._check.channel)
+            chunks.append(kind + flag + header + rest)
         return b"".join(chunks)
 
     def verified(self, chunk: bytes) -> tuple[int, bytes]:
@@ -63,18 +90,11 @@ class PlainFraming:
         if chunk.startswith(b"OPN"):
             policy, _, _ = reader.text(), reader.blob(), reader.blob()
             if policy != NO_SECURITY:
-                raise ValueError("the chunk has another security policy")
-        elif channel != self._channel or reader.u32() not in (self._token, self._earlier_token):
-            raise ValueError("the chunk is of another channel or token")
-        last, sequence = self._received, reader.u32()
-        if last not in (None, sequence - 1) and not _has_wrapped(last or 0, sequence):
-            raise ValueError("the chunk is out of sequence")
-        self._received = sequence
+                raise WrongChunk("the chunk has another security policy")
+        else:
+            self._check.check_token(channel, reader.u32())
+        self._check.check_sequence(reader.u32())
         return reader.u32(), chunk[reader.at :]
 
     def use_token(self, token: ChannelToken, own_nonce: bytes) -> None:
-        self._channel, self._token, self._earlier_token = token.channel, token.id, self._token
-
-
-def _has_wrapped(last: int, sequence: int) -> bool:
-    return last >= _LAST_SEQUENCE - _WRAP and sequence < _WRAP
+        self._check.use_token(token)

@@ -18,6 +18,7 @@ from umhpy.plugins.opcua.wire import Change, DataValue, Oversized, Packed, Reade
 
 _DATA_CHANGE = wire.node(ObjectIds.DataChangeNotification_Encoding_DefaultBinary)
 _STATUS_CHANGE = wire.node(ObjectIds.StatusChangeNotification_Encoding_DefaultBinary)
+_EVENTS = wire.node(ObjectIds.EventNotificationList_Encoding_DefaultBinary)
 _SCALARS = {int, float, bool, str}
 _RETYPED = "the server says that its type has changed, so that is being read again"
 # How many values of an item wait for its type: scalars, and arrays or structures.
@@ -35,7 +36,7 @@ class Notifications:
         self._items = items
         # What is left of the current message: its parts, and the changes of the part being read.
         self._parts = deque[Packed]()
-        self._reader, self._unread = Reader(b""), 0
+        self._reader, self._count, self._unread = Reader(b""), 0, 0
         self._dropped = 0
         self._needs_refresh = False
         # What the next `send` gives to the sink, ahead of the items that are ready.
@@ -85,6 +86,8 @@ class Notifications:
                 reader = self._reader
                 changes = reader.changes(self._unread) or await read_slice(reader, 1, Reader.change)
                 self._unread -= len(changes)
+                if not self._unread:
+                    reader.end_results(self._count)
                 if is_queue and self._queued is not None:
                     self._queued.update(handle for handle, _ in changes)
                 self._accept(changes, check_state, stamped=stamped, is_open=not sink.is_closed)
@@ -169,10 +172,16 @@ class Notifications:
     def _open(self, part: Packed) -> None:
         reader = Reader(part.body)
         if part.encoding == _DATA_CHANGE:
-            self._reader, self._unread = reader, reader.count()
+            self._reader, self._count = reader, reader.count()
+            self._unread = self._count
+            if not self._count:
+                reader.end_results(0)
         elif part.encoding == _STATUS_CHANGE:
             why = status.name(reader.u32())
             raise LinkError(f"the server has ended the subscription ({why})")
+        elif part.encoding != _EVENTS:
+            # It cannot be decoded, and may have held changes.
+            self.lose(1)
 
     def _accept(
         self,

@@ -64,7 +64,7 @@ def choose(endpoints: Sequence[Endpoint], settings: OpcUaSettings) -> Endpoint:
     """Its URL is never used: servers advertise names that only they can resolve."""
     if not (allowed := [endpoint for endpoint in endpoints if _allowed(endpoint, settings)]):
         names = {each.policy.rpartition("#")[2][:30] for each in endpoints}
-        if names == {"None"}:
+        if names == {"None"} and settings.security != "none":
             raise LinkError(
                 "the server offers no security; turn it on there, or accept that with "
                 "`security: none` under connection (for umhpy browse: --security none)"

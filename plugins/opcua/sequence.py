@@ -15,10 +15,16 @@ from umhpy.plugins.opcua.stream import Message, Stream, read_message
 _LAST_SEQUENCE = 0xFFFFFFFF
 # Of a longer gap only the end is asked for, since servers keep few messages.
 _MOST_REPUBLISHED = 500
+# How many messages are remembered, to recognise one that comes late or again.
+_REMEMBERED = 100
 
 
 class SubscriptionGone(LinkError):
     """The server no longer has the subscription."""
+
+
+def _hash(message: Message) -> int:
+    return hash((message.sequence, message.sent_at, *message.notifications))
 
 
 class MessageSequence:
@@ -30,7 +36,11 @@ class MessageSequence:
         self._stream = stream
         self._expected: int | None = None
         # The originals of these may still be on their way.
-        self._recovered = deque[int](maxlen=100)
+        self._recovered = deque[int](maxlen=_REMEMBERED)
+        self._given_up = deque[int](maxlen=_REMEMBERED)
+        # The hashes of the last messages with changes, and when the last of them was sent.
+        self._passed_on = deque[int](maxlen=_REMEMBERED)
+        self._last_sent_at = 0
 
     async def republished(self, session: OpcUaSession, source: Publisher) -> Message | None:
         """The next message, if it was sent on a channel that broke before it arrived."""
@@ -46,21 +56,44 @@ class MessageSequence:
             if not stream.inbox:
                 await self._wait(session)
             message = stream.inbox[0]
-            if not (message.notifications and message.sequence in self._recovered):
+            if not message.notifications:
                 break
-            self._recovered.remove(source.take(stream).sequence)
-        expected = self._expected = self._expected or message.sequence or 1
+            if message.sequence in self._recovered:
+                self._recovered.remove(source.take(stream).sequence)
+            elif self._is_outdated(message):
+                source.acknowledge(stream, source.take(stream).sequence)
+            else:
+                break
+        # The first message has the number 1. With one far from that, the server counts otherwise.
+        first = message.sequence if message.sequence > _MOST_REPUBLISHED else 1
+        expected = self._expected = self._expected or first
         missing = (message.sequence - expected) % _LAST_SEQUENCE
         if 0 < missing < _LAST_SEQUENCE // 2:
             if missing > _MOST_REPUBLISHED:
                 return self._advance(missing - _MOST_REPUBLISHED)
-            return await self._republish(session, source, expected) or self._advance(1)
+            if recovered := await self._republish(session, source, expected):
+                return recovered
+            self._given_up.append(expected)
+            return self._advance(1)
         self.was_republished = False
         if source.take(stream).notifications:
-            source.acknowledge(stream, message.sequence)
-            if message.sequence == expected:
-                self._advance(1)
+            self._accept(source, message)
         return message._replace(more=True) if stream.inbox else message
+
+    def _is_outdated(self, message: Message) -> bool:
+        """Whether it is a repeat, or was overtaken and counted as lost.
+
+        An earlier number alone does not show that, since the server may have begun to count anew.
+        """
+        is_overtaken = message.sequence in self._given_up and message.sent_at <= self._last_sent_at
+        is_behind = message.sequence != self._expected
+        return is_behind and (is_overtaken or _hash(message) in self._passed_on)
+
+    def _accept(self, source: Publisher, message: Message) -> None:
+        source.acknowledge(self._stream, message.sequence)
+        self._passed_on.append(_hash(message))
+        self._last_sent_at = message.sent_at
+        self._expected = message.sequence % _LAST_SEQUENCE + 1
 
     def _advance(self, count: int) -> int:
         assert self._expected
@@ -83,9 +116,8 @@ class MessageSequence:
             return None
         if message.sequence != sequence or not message.notifications:
             return None
-        source.acknowledge(self._stream, sequence)
+        self._accept(source, message)
         self._recovered.append(sequence)
-        self._advance(1)
         self.was_republished = True
         return message
 

@@ -202,6 +202,8 @@ class SessionServices:
                 while done < end:
                     results = await read_slice(reply, end - done, result)
                     done += len(results)
+                    if done == end:
+                        reply.end_results(len(batch))
                     yield results
                     if done < end:
                         await asyncio.sleep(0)

@@ -41,6 +41,8 @@ GONE = CHANNEL_GONE | {
 }
 
 _CLOSE_TIMEOUT = 1.0
+# A server may grant any number, even infinity.
+_LONGEST_LIFETIME = 3600.0
 _LARGEST_HANDSHAKE = 2**20
 # A session that was reactivated this often, and never published again, is replaced.
 _MOST_REACTIVATIONS = 5
@@ -252,7 +254,7 @@ class OpcUaSession:
         ticket = self._ticket = _SessionKeys(
             result.token,
             result.nonce,
-            lifetime if lifetime >= 1 else LIFETIME,
+            min(lifetime, _LONGEST_LIFETIME) if lifetime >= 1 else LIFETIME,
             result.largest_request,
         )
         if own:
@@ -279,7 +281,7 @@ class OpcUaSession:
         reply = await self._channel.ask(
             "ActivateSession", request, ticket.token, self.settings.timeout
         )
-        return ticket._replace(nonce=reply.blob())
+        return ticket._replace(nonce=await _decode("ActivateSession", reply, wire.Reader.blob))
 
     def _why_refused(self, error: BadStatus | ClosedByServer) -> str:
         if error.name.startswith(_LOGIN_REFUSED):

@@ -49,6 +49,7 @@ class ObjectIds:
     Range_Encoding_DefaultBinary = 886
     EUInformation = 887
     EUInformation_Encoding_DefaultBinary = 889
+    EventNotificationList_Encoding_DefaultBinary = 916
     Server = 2253
     Server_NamespaceArray = 2255
     Server_ServerStatus_StartTime = 2257

@@ -11,6 +11,8 @@ from umhpy.plugins.opcua.wire import Packed, Reader
 
 class Message(NamedTuple):
     sequence: int
+    #: When it was sent, in ticks of the server's clock.
+    sent_at: int
     #: Empty in a keep-alive, whose sequence number is that of the next message.
     notifications: list[Packed]
     #: Whether the server has more waiting.
@@ -22,8 +24,8 @@ class Message(NamedTuple):
 
 
 def read_message(reader: Reader, *, more: bool) -> Message:
-    sequence, _ = reader.u32(), reader.i64()
-    return Message(sequence, [each for each in reader.array(reader.packed) if each], more)
+    sequence, sent_at = reader.u32(), reader.i64()
+    return Message(sequence, sent_at, [each for each in reader.array(reader.packed) if each], more)
 
 
 @dataclass(eq=False)

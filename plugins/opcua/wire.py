@@ -229,6 +229,14 @@ class Reader:
         self.spend(count := self.count())
         return [item() for _ in range(count)]
 
+    def end_results(self, count: int) -> None:
+        """Raises ValueError unless the diagnostics of `count` results follow: all of them, or none.
+
+        One result of a wrong size shifts the later ones, which may still decode as other values.
+        """
+        if self.i32() not in (-1, 0, count):
+            raise ValueError("the results do not end where they should")
+
     def node(self) -> Node:
         kind = self.u8() & 0x3F
         if kind == 0:
@@ -427,4 +435,6 @@ _OTHERS: dict[int, Callable[[Reader], Any]] = {
     23: _inner_value,
     VARIANT: _inner_variant,
     25: Reader.diagnostics,
+    # These are not assigned yet, and must be taken for a ByteString.
+    **dict.fromkeys(range(26, 32), _bytes_value),
 }

@@ -1,15 +1,19 @@
 """The driver's own numbers, handshake and plain framing, against those of asyncua."""
 
+import hashlib
 import struct
+from datetime import UTC, datetime
+from unittest import mock
 
 import pytest
 from asyncua import ua
 from asyncua.common.connection import SecureConnection, TransportLimits
 from asyncua.crypto.security_policies import SecurityPolicyNone
+from asyncua.crypto.uacrypto import InvalidSignature
 from asyncua.ua.status_codes import code_to_name_doc
 from asyncua.ua.ua_binary import struct_to_binary
 
-from umhpy.plugins.opcua import handshake, standard, status, wire
+from umhpy.plugins.opcua import certificates, crypto, handshake, standard, status, wire
 from umhpy.plugins.opcua.framing import PlainFraming
 from umhpy.plugins.opcua.handshake import ChannelToken, Endpoint, Login, Signed
 
@@ -21,6 +25,9 @@ def test_each_number_is_that_of_the_specification():
             numbers = {key: getattr(own, key) for key in dir(own) if key[0].isupper()}
             assert numbers
             assert numbers == {key: getattr(theirs, key) for key in numbers}
+    for name, number in vars(standard.ObjectIds).items():
+        if name.endswith("Request_Encoding_DefaultBinary"):
+            assert getattr(ua.ObjectIds, name.replace("Request", "Response")) == number + 3
     assert all(status.name(code | 1) == name for code, (name, _) in code_to_name_doc.items())
 
 
@@ -108,3 +115,36 @@ def test_a_plain_chunk_must_be_the_next_of_its_channel(last, channel, token, seq
     else:
         with pytest.raises(ValueError, match="the chunk is"):
             framing.verified(chunk(channel, token, sequence))
+
+
+@pytest.fixture(scope="module")
+def identity(tmp_path_factory):
+    return certificates.own(tmp_path_factory.mktemp("opcua"))
+
+
+@pytest.mark.parametrize("mode", [2, 3], ids=["sign", "sign_and_encrypt"])
+@pytest.mark.parametrize("first_token", [0, 6])
+def test_a_secured_chunk_may_have_the_previous_token_whatever_the_wall_clock_does(
+    identity, mode, first_token
+):
+    endpoint = Endpoint(identity.der, mode, handshake.POLICY_PREFIX + "Basic256Sha256", [], "")
+    trusted = hashlib.sha256(identity.der).hexdigest()
+    client, server = (crypto.Policy(endpoint, trusted, identity).framing() for _ in range(2))
+
+    def use_token(framing, number):
+        nonce = bytes([number]) * 32
+        framing.use_token(ChannelToken(5, number, 3_600_000, nonce), nonce)
+
+    use_token(client, first_token)
+    use_token(server, first_token)
+    use_token(client, 7)
+    with mock.patch("asyncua.common.connection.datetime") as clock:
+        clock.now.return_value = datetime(2200, 1, 1, tzinfo=UTC)
+        assert client.verified(server.chunks(b"MSG", 1, b"old", 8192)) == (1, b"old")
+    use_token(server, 7)
+    chunk = server.chunks(b"MSG", 2, b"new", 8192)
+    assert client.verified(chunk) == (2, b"new")
+    with pytest.raises(ValueError, match="out of sequence"):
+        client.verified(chunk)
+    with pytest.raises(InvalidSignature):
+        client.verified(server.chunks(b"MSG", 3, b"new", 8192)[:-16] + bytes(16))

@@ -19,6 +19,7 @@ from umhpy.plugins.opcua.wire import Oversized, Reader, TooLarge
 
 BYTE, DOUBLE, STRING, BYTE_STRING, NODE_ID = 3, 11, 12, 15, 17
 SEVEN = bytes([1, BYTE, 7])
+READ_REPLY = wire.short_node(634) + bytes(24)
 
 
 def array_value(kind, element, count):
@@ -132,7 +133,7 @@ def test_a_reply_past_the_size_limit_fails_only_its_request():
             channel.post("Read", b"", wire.NULL, replies.append)
         for _ in range(300):
             channel.data_received(chunk(b"C", 1, bytes(60_000)))
-        channel.data_received(chunk(b"F", 1, b"") + chunk(b"F", 2, bytes(26) + b"!"))
+        channel.data_received(chunk(b"F", 1, b"") + chunk(b"F", 2, READ_REPLY + b"!"))
         return replies
 
     too_large, good = asyncio.run(ask_twice())
