@@ -12,6 +12,8 @@ from umhpy.plugins.mqtt.settings import MqttSettings
 from umhpy.plugins.mqtt.transport import open_transport
 
 _PING_TIMEOUT = 5.0
+# A broker that sends messages and reads nothing would let their acknowledgements pile up.
+_MAX_UNSENT = 64 << 20
 # For how many seconds incoming messages are handled in one turn of the event loop.
 _RECEIVE_SLICE = 0.002
 _QUOTA_EXCEEDED = "quota exceeded"
@@ -119,6 +121,8 @@ class MqttOutput(Output[MqttSettings], asyncio.Protocol):
         pinged_at = None
         while not await self._ends_within(min(interval, _PING_TIMEOUT)):
             now = self._loop.time()
+            if self._transport and self._transport.get_write_buffer_size() > _MAX_UNSENT:
+                self._abort(LinkError(f"it has not read the last {_MAX_UNSENT >> 20} MiB"))
             # A ping may wait behind messages, and those have a deadline of their own.
             has_messages = self._answers or self.is_awaited()
             if pinged_at is None or self._received_at >= pinged_at or has_messages:

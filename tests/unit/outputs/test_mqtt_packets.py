@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from harness.virtual_time import in_virtual_time
-from umhpy.plugin import Messages, MqttSession, Session
+from umhpy.plugin import LinkError, Messages, MqttSession, Session
 from umhpy.plugins.mqtt.output import MqttOutput
 from umhpy.plugins.mqtt.settings import MqttSettings
 
@@ -105,18 +105,33 @@ def test_a_faulty_packet_settles_nothing_and_ends_the_session_with_its_cause(v5,
         feed(session, data, step)
 
 
+def connected_output(receive):
+    session = Session(client_id="c", last_will=("w", b"", False), receive=receive)
+    output = MqttOutput(MqttSettings(type="mqtt", url="mqtt://127.0.0.1"), session)
+    transport = mock.Mock(is_closing=lambda: False)
+    output.connection_made(transport)
+    output.data_received(packet(CONNACK, bytes(3)))
+    return output, transport
+
+
+@in_virtual_time
+async def test_a_broker_that_keeps_sending_and_reads_nothing_is_left():
+    output, transport = connected_output(lambda message: None)
+    unread = []
+    transport.write, transport.get_write_buffer_size = unread.append, lambda: len(unread) << 20
+    watching = asyncio.create_task(output.watch())
+    for _ in range(100):
+        output.data_received(packet(PUBLISH | 2, sized(b"a") + b"\0\1\0" + b"1"))
+        await asyncio.sleep(1)
+    with pytest.raises(LinkError, match="has not read the last 64 MiB"):
+        watching.result()
+
+
 @pytest.mark.parametrize("ending", [packet(DISCONNECT, b"\x8b"), packet(PUBACK, b"\0\7"), b"\0\0"])
 @in_virtual_time
 async def test_messages_that_come_together_with_the_end_of_the_session_are_handed_on(ending):
     received = []
-    session = Session(client_id="c", last_will=("w", b"", False), receive=received.append)
-    output, transport = (
-        MqttOutput(MqttSettings(type="mqtt", url="mqtt://127.0.0.1"), session),
-        mock.Mock(),
-    )
-    transport.is_closing.return_value = False
-    output.connection_made(transport)
-    output.data_received(packet(CONNACK, bytes(3)))
+    output, transport = connected_output(received.append)
     output.data_received(packet(PUBLISH, sized(b"a") + b"\0" + b"1") * 2 + ending)
     await asyncio.sleep(1)
     assert transport.abort.called
