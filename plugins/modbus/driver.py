@@ -116,8 +116,10 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
 
     def begin_planned_read(self, tags: ModbusTags, on_reply: OnReply) -> bool:
         """The gateway tries this before `read`, because a callback costs less than a task."""
+        if not self._has_own_read:
+            return False
         _, guards, prepared = tags.request
-        return self._has_own_read and not guards and self._client.begin(prepared, on_reply)
+        return not guards and self._client.begin(prepared, on_reply)
 
     async def resume_planned_read(
         self, tags: ModbusTags, reply: Reply | None

@@ -160,13 +160,20 @@ class Poll:
                 self._resume = partial(_resume, self._reader, self.requests_left[0], reply)
                 self._needs_task.set_result(None)
                 return
-            request, device, self._locked_link = self.requests_left.pop(0), self._device, None
-            link.lock.release()
+            request, device = self.requests_left.pop(0), self._device
             device.meter.add(1, time.perf_counter() - self._sent_at)
             device.answered()
             self._put(request, reply)
             self._after_each(request, reply)
-            self._send_next()
+            self._locked_link = None
+            if link.lock.waiters and self.requests_left:
+                # The task must queue the next request before the lock is passed on. Otherwise a
+                # failed device would get it, and hold up the rest of this poll for a timeout.
+                self._needs_task.set_result(None)
+                link.lock.release()
+            else:
+                link.lock.release()
+                self._send_next()
         except BaseException as error:
             # It must reach the worker, and not the driver. A Rust panic is no Exception.
             self._needs_task.set_exception(error)

@@ -31,7 +31,8 @@ class PriorityLock:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._locked = False
-        self._waiters: list[_Waiter] = []
+        #: Others may only look whether it is empty.
+        self.waiters: list[_Waiter] = []
         self._high_in_a_row = 0
         self._order = itertools.count()
 
@@ -45,7 +46,7 @@ class PriorityLock:
 
     def try_acquire(self) -> bool:
         """Takes the lock if it is free and nobody waits for it."""
-        if self._locked or self._waiters:
+        if self._locked or self.waiters:
             return False
         self._locked = True
         return True
@@ -54,7 +55,7 @@ class PriorityLock:
         if priority != LOW and self.try_acquire():
             return
         turn, rank = self._loop.create_future(), self._loop.time() + priority
-        heapq.heappush(self._waiters, _Waiter(rank, next(self._order), priority, turn))
+        heapq.heappush(self.waiters, _Waiter(rank, next(self._order), priority, turn))
         self._loop.call_soon(self._wake_next)
         try:
             await turn
@@ -66,25 +67,25 @@ class PriorityLock:
     def release(self) -> None:
         self._locked = False
         # The delay lets the owner's next request join the queue, ahead of those of low priority.
-        if self._waiters:
+        if self.waiters:
             self._loop.call_soon(self._wake_next)
 
     def _wake_next(self) -> None:
-        while self._waiters and not self._locked:
+        while self.waiters and not self._locked:
             if not (waiter := self._pop_next()).turn.done():
                 self._locked = True
                 waiter.turn.set_result(None)
 
     def _pop_next(self) -> _Waiter:
-        priority = self._waiters[0].priority
+        priority = self.waiters[0].priority
         if priority >= NORMAL:
             self._high_in_a_row = 0
         elif priority == HIGH and self._high_in_a_row < _MAX_HIGH_IN_A_ROW:
             self._high_in_a_row += 1
         elif priority == HIGH:
             self._high_in_a_row = 0
-            if normal := [waiter for waiter in self._waiters if waiter.priority == NORMAL]:
-                self._waiters.remove(oldest := min(normal))
-                heapq.heapify(self._waiters)
+            if normal := [waiter for waiter in self.waiters if waiter.priority == NORMAL]:
+                self.waiters.remove(oldest := min(normal))
+                heapq.heapify(self.waiters)
                 return oldest
-        return heapq.heappop(self._waiters)
+        return heapq.heappop(self.waiters)

@@ -74,7 +74,10 @@ class RequestTimer:
         self.stop()
         try:
             self._on_timeout()
-        except Exception as error:
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:
+            # Not even a Rust panic may keep the shared timer from being set again.
             message = f"the timeout callback {self._on_timeout!r} failed"
             self._loop.call_exception_handler({"message": message, "exception": error})
 

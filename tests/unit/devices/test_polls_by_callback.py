@@ -14,7 +14,7 @@ from umhpy._devices.link import Device, Links
 from umhpy._devices.poller import Poller
 from umhpy._runtime.poll_clock import PollClock
 from umhpy._tags.table import TagTable, compile_table
-from umhpy._util.priority_lock import HIGH
+from umhpy._util.priority_lock import HIGH, LOW, NORMAL
 from umhpy.plugins.modbus.driver import ModbusDriver
 
 FAULTS = ["split", "twice", "refused", "busy", "silent", "late", "other id", "closes", "cuts off"]
@@ -144,16 +144,19 @@ def test_a_faulty_device_gets_the_same_requests_and_gives_the_same_results(tmp_p
     assert not caplog.records
 
 
-def test_a_write_gets_the_link_between_two_requests_of_a_poll(tmp_path):
-    async def write(link, task, line):
-        await link.lock.acquire(HIGH)
-        line.note("write")
+@pytest.mark.parametrize(("priority", "place"), [(HIGH, 1), (NORMAL, 1), (LOW, 3)])
+def test_others_get_the_link_within_a_poll_but_a_failed_device_only_after_it(
+    tmp_path, priority, place
+):
+    async def other(link, task, line):
+        await link.lock.acquire(priority)
+        line.note("other")
         link.lock.release()
 
-    (events, _), (expected, _) = with_both_drivers(tmp_path, faultless, 3, write)
+    (events, _), (expected, _) = with_both_drivers(tmp_path, faultless, 3, other)
     assert events == expected
-    kinds = [kind for _, kind, *_ in events if kind in ("request", "write")]
-    assert kinds[:4] == ["request", "write", "request", "request"]
+    kinds = [kind for _, kind, *_ in events if kind in ("request", "other")]
+    assert kinds.index("other") == place
 
 
 @pytest.mark.parametrize("behaviour", ["answers", *FAULTS])

@@ -70,3 +70,19 @@ async def test_a_task_timeout_can_be_used_again_and_never_swallows_a_cancellatio
     task.cancel()
     await asyncio.wait([task])
     assert task.cancelled()
+
+
+@pytest.mark.parametrize("error", [ValueError, asyncio.CancelledError, BaseException])
+@virtual
+async def test_no_error_of_a_callback_stops_later_timeouts(error):
+    fired = []
+    asyncio.get_running_loop().set_exception_handler(lambda *_: None)
+
+    def fail():
+        raise error
+
+    timers = [RequestTimer(fail), RequestTimer(lambda: fired.append("later"))]
+    for seconds, timer in enumerate(timers, 1):
+        timer.start(seconds)
+    await asyncio.sleep(3)
+    assert fired == ["later"]
