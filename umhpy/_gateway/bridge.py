@@ -1,5 +1,7 @@
 """The worker for one entry of `bridges`. It applies that entry, and runs the bridge's workers."""
 
+import asyncio
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -113,15 +115,25 @@ class Bridge(BuiltinWorker[BridgeConfig, Progress]):
     async def _wait_for_turn(self) -> None:
         """Spreads out the work of many bridges, from their tables to their first polls."""
         spec, services = self.config.spec, self.config.services
-        if self._children and self._holds_up_formulas():
+        if self._holds_up_formulas():
             return
         # Until its turn, a bridge writes no safe value but that of a lease that has ended.
         queue = services.writes.queues.get(spec.name)
         is_urgent = queue is not None and queue.may_need_safe_value
-        await services.pacer.wait(len(spec.tags) + _WORKERS_AS_TAGS, first=is_urgent)
+
+        def on_edit() -> None:
+            # It may leave this bridge alone, but give another a formula that needs the new table.
+            if limit.when() is None and self._holds_up_formulas():
+                limit.reschedule(0)
+
+        with contextlib.suppress(TimeoutError), services.configs.changed.calling(on_edit):
+            async with asyncio.timeout(None) as limit:
+                await services.pacer.wait(len(spec.tags) + _WORKERS_AS_TAGS, first=is_urgent)
 
     def _holds_up_formulas(self) -> bool:
         """Whether some results would stay as they are until the bridge has its new table."""
+        if not self._children:
+            return False
         name, services = self.config.spec.name, self.config.services
         program, table = services.program(), services.tags.bridges.get(name)
         if program and (program.inputs.get(name) or program.results.get(name)):

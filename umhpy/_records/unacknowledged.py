@@ -74,12 +74,17 @@ class UnacknowledgedRecorder(Recorder):
     def _follow_config(self) -> bool:
         """Forgets a trigger that has been edited, which may be in another bridge than this one.
 
-        Returns whether the trigger's table is that of the present config.
+        Returns whether the trigger's table gives the values that the present config means.
         """
         configured, bridge = self._registry.configured, self._trigger.bridge
         table = self._registry.bridges.get(bridge)
-        if not table or table.configured is not configured.get(bridge):
+        if not table:
             return False
+        if table.configured is not configured.get(bridge):
+            # A changed bridge polls on with its old table while it waits for its turn.
+            compared = self._trigger, configured, self._program()
+            if _meanings(*compared, instead=table.configured) != _meanings(*compared):
+                return False
         if configured is not self._compared_for:
             self._compared_for = configured
             if self._forget_other_trigger():
@@ -149,14 +154,20 @@ class UnacknowledgedRecorder(Recorder):
 
 
 def _meanings(
-    trigger: TagReference, bridges: Mapping[str, BridgeSpec], program: Program | None
+    trigger: TagReference,
+    bridges: Mapping[str, BridgeSpec],
+    program: Program | None,
+    instead: BridgeSpec | None = None,
 ) -> list[object]:
-    """What the trigger's values depend on. A counter goes on, whatever its input becomes."""
+    """What the trigger's values depend on. A counter goes on, whatever its input becomes.
+
+    `instead` takes the place of the bridge of its name.
+    """
     found: list[object] = [trigger]
     seen = set(waiting := [trigger])
     while waiting:
         bridge, name = waiting.pop()
-        if not (spec := bridges.get(bridge)):
+        if not (spec := instead if instead and instead.name == bridge else bridges.get(bridge)):
             continue
         if not (formula := spec.computed.get(name)):
             found.append(tag_references.meaning(spec, name))

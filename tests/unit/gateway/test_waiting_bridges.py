@@ -1,11 +1,13 @@
 """What a changed bridge does while it waits for its turn, as it does when many bridges change."""
 
 import asyncio
+import dataclasses
 
 import pytest
 from gateway_rig import Rig, bridge
 
 from harness import in_virtual_time
+from umhpy._compute.service import _can_stand_in
 from umhpy._writes.origin import Origin
 
 ALIVE = {"address": "alive", "write": "heartbeat"}
@@ -143,6 +145,14 @@ async def test_a_bridge_with_formulas_waits_only_if_all_results_stay_right(
 
 
 @in_virtual_time
+async def test_a_bridge_with_formulas_does_not_wait_in_a_process_that_it_leaves(tmp_path):
+    async with Rig(tmp_path).running(bridges={"press": with_formulas(x="2 * a")}) as rig:
+        spec, program = rig.services.config.bridges["press"], rig.services.config.program
+        assert _can_stand_in(spec, spec, program)
+        assert not _can_stand_in(dataclasses.replace(spec, process="removed"), spec, program)
+
+
+@in_virtual_time
 async def test_a_total_counts_everything_once_while_its_bridge_waits(tmp_path, monkeypatch):
     total = {"counter": "a"}
     async with Rig(tmp_path).running(bridges={"press": with_formulas(total=total)}) as rig:
@@ -154,3 +164,47 @@ async def test_a_total_counts_everything_once_while_its_bridge_waits(tmp_path, m
             rig.devices["plc"].values["a"] += 10
             await asyncio.sleep(2)
             assert rig.values()["press"]["total"] == 10 * step
+
+
+@pytest.mark.parametrize("own", [{"x": "2 * a"}, {}])
+@in_virtual_time
+async def test_a_bridge_stops_waiting_when_the_edit_of_another_needs_its_new_tag(
+    tmp_path, monkeypatch, own
+):
+    bridges = {"press": with_formulas(**own), "line": with_formulas(device="line", y="b")}
+    async with Rig(tmp_path).running(bridges=bridges) as rig:
+        await rig.reaches("healthy")
+        delay_turns(rig, monkeypatch)
+        bridges["press"] = with_formulas({"c": "a"}, **own)
+        rig.save()
+        await asyncio.sleep(3)
+        bridges["line"] = with_formulas(device="line", y="press.c")
+        rig.save()
+        await asyncio.sleep(2)
+        rig.devices["plc"].values["a"] = 7
+        await asyncio.sleep(2)
+        values = rig.values()
+        assert (values["press"].get("x", 14), values["line"]["y"]) == (14, 7)
+
+
+@pytest.mark.parametrize(
+    ("trigger", "formula", "made"), [("done", "a > 0", 4), ("b", "a > 0", 4), ("done", "a < 1", 0)]
+)
+@in_virtual_time
+async def test_records_go_on_while_their_bridge_waits_unless_the_trigger_has_changed(
+    tmp_path, monkeypatch, trigger, formula, made
+):
+    records = {"records": {"part": {"trigger": trigger, "fields": ["a"]}}}
+    rig = Rig(tmp_path)
+    device = rig.devices["plc"].values
+    device["b"] = False
+    async with rig.running(bridges={"press": with_formulas(done="a > 0") | records}):
+        await rig.reaches("healthy")
+        delay_turns(rig, monkeypatch)
+        rig.save(bridges={"press": with_formulas({"c": "c"}, done=formula) | records})
+        await asyncio.sleep(2)
+        for level in [True, False] * 4:
+            device["a"], device["b"] = int(level), level
+            await asyncio.sleep(2)
+        await asyncio.sleep(10)
+        assert rig.services.engine.nodes["bridges/press/records"].seen.made == made
