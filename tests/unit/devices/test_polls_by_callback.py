@@ -21,9 +21,24 @@ FAULTS = ["split", "twice", "refused", "busy", "silent", "late", "other id", "cl
 TAGS = {"a": "holding:0", "b": "holding:1", "c": "holding:50", "d": "input:0"}
 
 
+@dataclasses.dataclass
+class Wrapped:
+    tags: object
+
+    def __str__(self):
+        return str(self.tags.request)
+
+
 class DriverWithoutCallbacks(ModbusDriver):
+    """A plugin that extends the driver, and whose requests are of a kind of its own."""
+
+    @classmethod
+    def plan(cls, tags):
+        for part in super().plan(tags):
+            yield part.part(part, request=Wrapped(part), fields=part.fields, timeout=part.timeout)
+
     async def read(self, tags):
-        return await super().read(tags)
+        return await super().read(tags.request.tags)
 
 
 class Line:
