@@ -49,7 +49,7 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
         super().__init__(settings)
         self._client = ModbusClient(settings)
         # A plugin may extend this driver, and its `read` must then see every request.
-        self._has_own_read = type(self).read is _OWN_READ
+        self._is_read_unchanged = type(self).read is _BUNDLED_READ
 
     @classmethod
     def check(cls, tags: ModbusTags) -> Mapping[str, str]:
@@ -116,7 +116,7 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
 
     def begin_planned_read(self, tags: ModbusTags, on_reply: OnReply) -> bool:
         """The gateway tries this before `read`, because a callback costs less than a task."""
-        if not self._has_own_read:
+        if not self._is_read_unchanged:
             return False
         _, guards, prepared = tags.request
         return not guards and self._client.begin(prepared, on_reply)
@@ -232,7 +232,7 @@ class ModbusDriver(Driver[ModbusSettings, ModbusTag]):
         raise DeviceError(f"unit {settings.unit_id}: {error}", offline=offline) from None
 
 
-_OWN_READ = ModbusDriver.read
+_BUNDLED_READ = ModbusDriver.read
 
 
 def _refuse_doubled(tags: ModbusTags, size: int) -> None:

@@ -214,7 +214,7 @@ def _can_stand_in(old: BridgeSpec, new: BridgeSpec, program: Program) -> bool:
     """
     if not (old.active and new.active and old.connection == new.connection):
         return False
-    if old.driver is not new.driver or old.process != new.process or discovers(new):
+    if old.driver is not new.driver or discovers(new):
         return False
 
     def meaning(spec: BridgeSpec, name: str) -> object:

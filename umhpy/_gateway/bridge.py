@@ -115,7 +115,9 @@ class Bridge(BuiltinWorker[BridgeConfig, Progress]):
     async def _wait_for_turn(self) -> None:
         """Spreads out the work of many bridges, from their tables to their first polls."""
         spec, services = self.config.spec, self.config.services
-        if self._holds_up_formulas():
+        # A process that it leaves may be about to end, and its last values would stay good.
+        leaves_its_process = self._remote and self._remote.process is not self.config.process
+        if leaves_its_process or self._holds_up_formulas():
             return
         # Until its turn, a bridge writes no safe value but that of a lease that has ended.
         queue = services.writes.queues.get(spec.name)

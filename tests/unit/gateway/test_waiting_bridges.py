@@ -1,13 +1,13 @@
 """What a changed bridge does while it waits for its turn, as it does when many bridges change."""
 
 import asyncio
-import dataclasses
+import contextlib
+from unittest import mock
 
 import pytest
 from gateway_rig import Rig, bridge
 
 from harness import in_virtual_time
-from umhpy._compute.service import _can_stand_in
 from umhpy._writes.origin import Origin
 
 ALIVE = {"address": "alive", "write": "heartbeat"}
@@ -145,11 +145,17 @@ async def test_a_bridge_with_formulas_waits_only_if_all_results_stay_right(
 
 
 @in_virtual_time
-async def test_a_bridge_with_formulas_does_not_wait_in_a_process_that_it_leaves(tmp_path):
-    async with Rig(tmp_path).running(bridges={"press": with_formulas(x="2 * a")}) as rig:
-        spec, program = rig.services.config.bridges["press"], rig.services.config.program
-        assert _can_stand_in(spec, spec, program)
-        assert not _can_stand_in(dataclasses.replace(spec, process="removed"), spec, program)
+async def test_a_bridge_does_not_wait_in_a_process_that_it_leaves(tmp_path, monkeypatch):
+    async with Rig(tmp_path).running(bridges={"press": bridge("plc", {"a": "a"})}) as rig:
+        await rig.reaches("healthy")
+        delay_turns(rig, monkeypatch)
+        # A real child process cannot run in virtual time.
+        rig.services.engine.nodes["bridges/press"].worker._remote = mock.Mock()
+        monkeypatch.setattr("umhpy._gateway.bridge.paused", contextlib.nullcontext)
+        rig.config["bridges"]["press"]["tags"] = {"a": "a", "b": "b"}
+        rig.save()
+        await asyncio.sleep(3)
+        assert rig.services.tags.bridges["press"].names == ["a", "b"]
 
 
 @in_virtual_time
