@@ -1,9 +1,9 @@
 """One poll: sending its requests in turn, and putting the replies into the table.
 
-A task that waits for each reply costs more CPU than all else in a poll. So if the driver is a
+Waking a task for each reply is a large part of a poll's cost. So if the driver is a
 `CallbackReader` and the link is free, each faultless reply sends the next request from its own
-callback. Whatever else happens, a task takes over in `Poll._finish`, also the request that is
-under way. That is the only place where failures are handled.
+callback. In every other case a task takes over the rest of the poll, including a request that is
+under way. So failures are handled only in `Poll._finish`.
 """
 
 import asyncio
