@@ -158,9 +158,9 @@ $(CORE): .venv/maturin pyproject.toml $(RUST)
 		--no-build-isolation --editable .
 	@touch $@
 
-.venv/dev: $(CORE) pyproject.toml
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --constraint constraints.txt \
-		--no-build-isolation --editable '.[dev]'
+# Some test peers are published only as source, so this step needs pip's build isolation.
+.venv/dev: $(CORE)
+	$(BIN)/pip install --quiet --requirement constraints.txt
 	@touch $@
 
 $(TOOLS)/installed: .ci/tools.txt
