@@ -186,7 +186,8 @@ class SecureChannel(asyncio.Protocol):
             self.fail(LinkError(f"the server sent a {what if is_signed else 'malformed message'}"))
 
     def _no_chunk(self, size: int) -> LinkError:
-        if _HELLO in self._waiting:
+        # Some servers, such as SSH, send their greeting before the Hello has gone out.
+        if self._last_id == _HELLO:
             return LinkError("what answers there is not OPC UA; check the host and port")
         if self._received.startswith(_KINDS):
             return LinkError(f"the server sent a chunk of {size:,} bytes; the limit is {_CHUNK:,}")

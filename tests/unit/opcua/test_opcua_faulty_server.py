@@ -123,6 +123,25 @@ async def test_a_faulty_chunk_ends_the_channel_with_its_cause(fault, cause):
             await read(client, "a")
 
 
+@pytest.mark.parametrize("speaks_first", [True, False])
+@in_virtual_time
+async def test_a_server_of_another_protocol_is_named_whoever_speaks_first(speaks_first):
+    greeting = b"SSH-2.0-OpenSSH_9.2\r\n"
+
+    class Other(Server):
+        async def connect(self, factory, *_):
+            await super().connect(factory)
+            if speaks_first:
+                self._protocol.data_received(greeting)
+
+        def write(self, data):
+            self.deliver(greeting)
+
+    with pytest.raises(LinkError, match="is not OPC UA"):
+        async with connected(Other()):
+            pass
+
+
 @pytest.mark.parametrize(
     "service", ["OpenSecureChannel", "GetEndpoints", "CreateSession", "ActivateSession", "Read"]
 )
