@@ -29,8 +29,10 @@ def test_workers_are_a_tree_of_reports_that_run_out(gateway, plc):
         "bridges/press/read": "bridges/press",
         "bridges/press/write": "bridges/press",
     }
-    for worker in workers.values():
-        assert worker["since_ms"] < worker["valid_until_ms"] < time.time() * 1000 + 6000
+    for path, worker in workers.items():
+        # Without writable tags, the write worker has a cycle only once a minute.
+        seconds = 65 if path.endswith("/write") else 6
+        assert worker["since_ms"] < worker["valid_until_ms"] < (time.time() + seconds) * 1000
 
 
 def test_tags_can_be_filtered_and_paged(gateway, plc):

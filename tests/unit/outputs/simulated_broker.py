@@ -92,6 +92,9 @@ class _Connection(asyncio.Transport):
         self._to_broker.append(data)
         self._loop.call_later(self._broker.round_trip / 2, self._read)
 
+    def get_write_buffer_size(self):
+        return 0
+
     def is_closing(self):
         return not self._is_open
 
