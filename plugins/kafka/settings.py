@@ -81,7 +81,7 @@ class KafkaSettings(OutputSettings):
         if not find_spec("confluent_kafka"):
             raise ValueError(
                 "Kafka needs confluent-kafka, which is not installed; "
-                "install umhpy with its extra, as in `pip install '.[kafka]'`"
+                "run `pip install confluent-kafka`"
             )
         return keys
 

@@ -94,7 +94,6 @@ class PostgresSettings(TypedOutputSettings):
     def _check_installed(cls, keys: object) -> object:
         if not find_spec("asyncpg"):
             raise ValueError(
-                "PostgreSQL needs asyncpg, which is not installed; "
-                "install umhpy with its extra, as in `pip install '.[postgres]'`"
+                "PostgreSQL needs asyncpg, which is not installed; run `pip install asyncpg`"
             )
         return keys

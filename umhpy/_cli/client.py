@@ -88,7 +88,8 @@ class Client:
         if self._config and not (self._url or found.url):
             raise Failure(
                 f"no gateway is running for {self._config}, "
-                "or its log says why its API does not listen"
+                "or its log says why its API does not listen; "
+                "for another gateway, give its config file as the first argument"
             )
         url = self._url or found.url or _DEFAULT_URL
         token = self._token or found.token or os.environ.get("UMHPY_TOKEN")

@@ -212,7 +212,7 @@ class WriteWorker(BuiltinWorker[WriteConfig, WriteSeen | None]):
         if seen.is_overdue:
             return Degraded("the link is too busy to check the held values in time")
         if not seen.on_device:
-            return Idle(f"about to write {count(seen.kept, 'value')}")
+            return Idle(f"about to check {count(seen.kept, 'value')} on the device")
         return Running(f"keeping {count(seen.on_device, 'value')}")
 
     def compare(self, seen: WriteSeen | None) -> list[Comparison]:

@@ -156,4 +156,4 @@ def test_only_a_config_that_names_kafka_misses_the_extra(tmp_path):
     missed = check(text, without)
     assert missed.returncode == 2
     assert "c.yaml:3:" in missed.stderr
-    assert "pip install '.[kafka]'" in missed.stderr
+    assert "pip install confluent-kafka" in missed.stderr

@@ -58,7 +58,7 @@ def test_a_config_that_names_postgres_misses_the_extra(tmp_path):
     command = [sys.executable, "-c", code, "check", tmp_path / "c.yaml"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2
-    assert "pip install '.[postgres]'" in done.stderr
+    assert "pip install asyncpg" in done.stderr
 
 
 def follow_the_advice(db, batch, **keys):
