@@ -18,6 +18,7 @@ from chaos.timing import Span, Spans
 # docs/reference/writing.md: a register is compared at each interval, and written if it differs.
 _TO_RESTORE = INTERVAL + LOOP_DELAY
 _VERIFY_TIMEOUT = 5.0
+_TO_SAVE_BACKLOG = 1.0
 
 
 def _contents(check: Check, bridge: str, tag: str) -> Iterator[tuple[int, Span]]:
@@ -98,13 +99,25 @@ def held(check: Check) -> Iterator[str]:
 
 def _waiting_for_the_disk(check: Check, bridge: str) -> Spans:
     """When a request for the held tag had no result yet, during disk trouble or a flood."""
-    disk = check.periods("disk trouble", "flood")
+    periods = check.ledger.periods
+    disk = Spans([*periods["flood"], *(_until_saved(check, s) for s in periods["disk trouble"])])
     return Spans(
         span
         for request in check.ledger.requests.values()
         if (request.bridge, request.tag) == (bridge, "hold") and request.results
         for span in disk.within(request.at, min(request.results.values()))
     )
+
+
+def _until_saved(check: Check, trouble: Span) -> Span:
+    """Extends disk trouble until a first result shows that the waiting requests are saved."""
+    first_results = [
+        min(request.results.values())
+        for request in check.ledger.requests.values()
+        if request.results and trouble.start < request.at < trouble.end
+    ]
+    saved_at = min((at for at in first_results if at > trouble.end), default=trouble.end)
+    return Span(trouble.start, min(saved_at, trouble.end + _TO_SAVE_BACKLOG))
 
 
 def _verified_until(check: Check, bridge: str, value: int, had: Span) -> float:

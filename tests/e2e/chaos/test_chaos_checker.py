@@ -178,3 +178,19 @@ def test_fresh_requests_may_not_be_refused_time_after_time(results, is_violation
     for at, result in enumerate(results.split(), 2):
         request(ledger, "hold", at, answer=(at + 0.1, result, "why"))
     assert violates(ledger, "refused") == is_violation
+
+
+@pytest.mark.parametrize(
+    ("saved_at", "written_at", "is_violation"),
+    [(8.5, 8.7, False), (8.1, 8.7, True), (9.6, 9.7, True)],
+)
+def test_a_held_value_may_wait_briefly_for_the_journal_to_catch_up(
+    saved_at, written_at, is_violation
+):
+    ledger = steadily_polled()
+    ledger.periods["disk trouble"].append(Span(4, 8))
+    old = request(ledger, "hold", 2, results={"confirmed": 2.1})
+    request(ledger, "go", 5, results={"expired": saved_at})
+    new = request(ledger, "hold", 6, results={"confirmed": written_at + 0.01})
+    ledger.sources["oven"].registers["hold"] += [(2.05, old), (7, 0), (written_at, new)]
+    assert violates(ledger, "held") == is_violation
