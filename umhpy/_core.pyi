@@ -35,6 +35,7 @@ __all__ = [
     "release_free_memory",
     "split_row",
     "time_range",
+    "use_one_heap",
 ]
 
 _Facet: TypeAlias = Literal["desired", "observed", "reported"]
@@ -323,6 +324,9 @@ def decode_opcua_changes(
 
 def release_free_memory() -> None:
     """Has the C library give the pages that are free back to the operating system."""
+
+def use_one_heap() -> None:
+    """Has the threads that start from now on share the C library's main heap."""
 
 def float32(value: float) -> float:
     """The number that a person means by this single-precision float."""

@@ -19,6 +19,7 @@ import uvloop
 from umhpy._api import worker as api
 from umhpy._cli import DEFAULT_CONFIG, logs, memory
 from umhpy._config.problems import BadConfig
+from umhpy._core import use_one_heap
 from umhpy._gateway.boot import gateway
 from umhpy._store.database import CannotOpen
 
@@ -56,6 +57,7 @@ async def _serve(path: Path, stop: asyncio.Event) -> None:
 def run_until_signalled(work: Callable[[asyncio.Event], Awaitable[int]]) -> NoReturn:
     """Runs `work`, whose event is set by SIGTERM or Ctrl-C, and ends the process with its code."""
     faulthandler.enable()
+    use_one_heap()
     # Each device takes a socket, and the usual soft limit is 1,024.
     with suppress(OSError, ValueError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

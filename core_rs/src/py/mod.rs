@@ -42,7 +42,7 @@ mod _core {
     #[pymodule_export]
     use super::history::{History, time_range};
     #[pymodule_export]
-    use super::memory::release_free_memory;
+    use super::memory::{release_free_memory, use_one_heap};
     #[pymodule_export]
     use super::opcua::decode_opcua_changes;
     #[pymodule_export]
