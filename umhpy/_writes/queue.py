@@ -26,6 +26,8 @@ log = logging.getLogger("umhpy")
 SAFE_VALUE_TIMEOUT = 1.5
 #: How long the sender of a hold waits for it to be written. The time to verify it comes on top.
 HOLD_TIMEOUT = 10.0
+# How long a safe value that is overdue waits for a new request to be saved.
+_SAVE_GRACE = 0.1
 
 
 def _keeps_tag(old: BridgeSpec, new: BridgeSpec | None, name: str) -> bool:
@@ -158,7 +160,12 @@ class WriteQueue:
 
         if previous.is_leased and previous.value != hold.value:
             timer = self._loop.call_at(previous.lease_until, end_lease)
-            saved.add_done_callback(lambda _: timer.cancel())
+        elif hold.is_leased and previous.leased_address and not previous.is_leased:
+            # The previous lease has ended, and the device has not got the safe value yet.
+            timer = self._loop.call_later(_SAVE_GRACE, end_lease)
+        else:
+            return
+        saved.add_done_callback(lambda _: timer.cancel())
 
     def is_being_written(self, tag: str) -> bool:
         """Whether the tag is being written, or a newer held value for it waits in the queue."""

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+from unittest import mock
 
 import pytest
 from write_rig import PERMIT, TAGS, in_virtual_time
@@ -175,6 +176,31 @@ async def test_a_device_that_missed_the_end_of_a_lease_gets_the_safe_value_when_
     await asyncio.sleep(100)
     rig.plc.come_back()
     assert await until(lambda: rig.plc.values["permit"] == 0) < 0.1
+
+
+@pytest.mark.parametrize("new_values", [[1], [2], [2, 2]])
+@pytest.mark.parametrize("disk_hangs", [True, False])
+@in_virtual_time
+async def test_a_request_that_waits_for_the_disk_keeps_no_ended_lease_on_the_device(
+    rig, new_values, disk_hangs
+):
+    await rig.start(PERMIT)
+    await rig.write("permit", 1)
+    rig.plc.go_offline()
+    await asyncio.sleep(10)
+    saved, requests = asyncio.get_running_loop().create_future(), []
+    if not disk_hangs:
+        saved.set_result(True)
+    with mock.patch.object(rig.service.journal, "write", return_value=saved):
+        for value in new_values:
+            requests.append(asyncio.ensure_future(rig.write("permit", value)))
+            await asyncio.sleep(0.5)
+        rig.plc.come_back()
+        await asyncio.sleep(0.1)
+        assert rig.plc.values["permit"] == (0 if disk_hangs else new_values[-1])
+    if disk_hangs:
+        saved.set_result(True)
+    assert (await asyncio.gather(*requests))[-1] == ("expired" if disk_hangs else "confirmed")
 
 
 @pytest.mark.parametrize("ending", ["clear", "stop", "removal", "crash"])
