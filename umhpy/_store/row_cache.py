@@ -19,7 +19,7 @@ class RowRun:
 
     after: int
     rows: list[LogRow]
-    #: The texts of the earlier schemas that the rows use. None is for one that is missing.
+    #: The texts of the schemas that the rows use. None is for one that is missing.
     schemas: dict[int, str | None]
     was_used: bool = True
 

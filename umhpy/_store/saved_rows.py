@@ -82,16 +82,14 @@ class SavedRows:
         assert segment
         if segment.number in self._reads:
             return self._reads[segment.number]
-        loop, known = asyncio.get_running_loop(), self.cache.schemas
+        loop = asyncio.get_running_loop()
         self._reads[segment.number] = ended = loop.create_future()
-        in_use, now = {schema_id for schema_id, _ in catalog.current.values()}, loop.time()
+        # The present schemas are kept with the rows too, since an edit may end them at any time.
+        known, now = self.cache.schemas | dict(catalog.current.values()), loop.time()
 
         def read() -> RowRun:
             rows = log.rows_of(segment, end, now)
-            schemas = {
-                key: known.get(key) or catalog.read_schema(key)
-                for key in _schema_ids(rows) - in_use
-            }
+            schemas = {key: known.get(key) or catalog.read_schema(key) for key in _schema_ids(rows)}
             return RowRun(segment.start.row, rows, schemas)
 
         def on_ended(call: Future[RowRun]) -> None:

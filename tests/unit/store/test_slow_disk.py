@@ -63,6 +63,23 @@ async def test_a_backlog_is_read_with_its_old_schema_and_without_waiting(tmp_pat
             assert read(store) == [0, 1, 2]
 
 
+@in_virtual_time
+async def test_a_schema_that_ends_after_its_rows_were_read_stays_in_memory(tmp_path, slow_disk):
+    with opened(tmp_path) as store:
+        fill(store, range(3))
+    with opened(tmp_path) as store:
+        store.use_threads()
+        slow_disk.hangs = True
+        assert read(store) == []
+        slow_disk.recover()
+        await store.appended.wait()
+        store.set_schema("press", SCHEMA.replace('"n"', '"m"'))
+        await store.flush()
+        store.free_memory()
+        with mock.patch.object(store.catalog, "read_schema", side_effect=AssertionError):
+            assert read(store) == [0, 1, 2]
+
+
 @pytest.mark.parametrize("seed", range(10))
 @in_virtual_time
 async def test_no_order_of_slow_and_failing_calls_loses_or_repeats_a_value(
@@ -82,7 +99,11 @@ async def test_no_order_of_slow_and_failing_calls_loses_or_repeats_a_value(
             cursor.advance(row)
             return row_after(row)
 
-        with mock.patch.object(store, "row_after", advancing):
+        def from_memory(schema_id, schema_text=store.schema_text):
+            with mock.patch.object(store.catalog, "read_schema", side_effect=AssertionError):
+                return schema_text(schema_id)
+
+        with mock.patch.multiple(store, row_after=advancing, schema_text=from_memory):
             delivered.extend(read(store, cursor.done))
 
     monkeypatch.setattr(os, "pwrite", sometimes_failing)
